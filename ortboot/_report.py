@@ -1,0 +1,109 @@
+"""The frozen data that ortboot hands back, and how it reads."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Library:
+    """A library file, and where it came from. `reason` says why it was passed over, if it was."""
+
+    name: str
+    path: str
+    source: str
+    version: str | None = None
+    loaded: bool = False
+    reason: str | None = None
+
+    def __str__(self) -> str:
+        origin = f"{self.source}, {self.version}" if self.version else self.source
+        text = f"{self.name} ({origin}) in {os.path.dirname(self.path)}"
+        return f"{text}: {self.reason}" if self.reason else text
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One cause of trouble. `code` is stable; `message` and `fix` are for people."""
+
+    code: str
+    severity: Literal["error", "warning"]
+    message: str
+    fix: str
+
+    def __str__(self) -> str:
+        return render([self])
+
+
+@dataclass(frozen=True)
+class Report:
+    """What was found. `ok` means that no finding is an error."""
+
+    ok: bool
+    libraries: tuple[Library, ...]
+    findings: tuple[Finding, ...]
+    passed_over: tuple[Library, ...] = ()
+    onnxruntime: str | None = None
+    driver: str | None = None
+    gpus: tuple[str, ...] = ()
+    checks: tuple[str, ...] = ()
+    cpu_nodes: tuple[str, ...] | None = None
+
+    def __str__(self) -> str:
+        if self.ok:
+            verdict = f"OK: {'; '.join(self.checks) or 'the libraries are in place'}."
+        else:
+            verdict = f"NOT OK: {', '.join(dict.fromkeys(f.code for f in errors(self.findings)))}."
+        rows = [
+            ("onnxruntime", [self.onnxruntime or "not installed"]),
+            ("driver", [self.driver or "not checked"]),
+            ("GPUs", self.gpus),
+            ("libraries", _by_set(self.libraries)),
+            ("passed over", _first([str(library) for library in self.passed_over], 4)),
+            ("on the CPU", ["no node"] if self.cpu_nodes == () else _first(self.cpu_nodes, 8)),
+        ]
+        table = "\n".join(
+            f"{'' if index else label:13}{line}"
+            for label, lines in rows
+            for index, line in enumerate(lines)
+        )
+        return "\n\n".join(filter(None, [verdict, table, render(self.findings, labelled=True)]))
+
+
+def error(code: str, lead: str, *details: str, fix: str = "") -> Finding:
+    return Finding(code, "error", "\n  ".join([lead, *details]), fix)
+
+
+def errors(findings: Iterable[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.severity == "error"]
+
+
+def render(findings: Sequence[Finding], *, labelled: bool = False) -> str:
+    """Each cause, then its fix. Causes that share a fix have it once, after the last of them."""
+    blocks = []
+    for index, finding in enumerate(findings):
+        label = f"{finding.severity} [{finding.code}]: " if labelled else ""
+        shared = any(later.fix == finding.fix for later in findings[index + 1 :])
+        blocks.append(label + finding.message + ("" if shared else f"\n{finding.fix}"))
+    return "\n".join(blocks)
+
+
+def _by_set(libraries: Iterable[Library]) -> list[str]:
+    """One line for a library and its parts: libcudnn stands for libcudnn_ops and the rest."""
+    lines = []
+    sets: dict[str, list[Library]] = {}
+    for library in libraries:
+        sets.setdefault("cudnn" if "cudnn" in library.name else library.name, []).append(library)
+    for members in sets.values():
+        parts = f", with {len(members) - 1} parts" if members[1:] else ""
+        lines.append(f"{min(members, key=lambda library: len(library.name))}{parts}")
+    return lines
+
+
+def _first(lines: Sequence[str] | None, most: int) -> Sequence[str]:
+    if lines and len(lines) > most:
+        return [*lines[: most - 1], f"and {len(lines) - most + 1} more"]
+    return lines or ()
