@@ -1,0 +1,115 @@
+"""The command line. It sits on top of the library, and nothing there imports it."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import io
+import math
+import os
+import sys
+from collections.abc import Sequence
+
+from .._child import TIME_LIMIT
+from .._models import TOLERANCE
+
+
+class UsageError(Exception):
+    """A wrong call: the message is printed, and the exit status is 2."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # A path may not fit the console's code page.
+            stream.reconfigure(errors="backslashreplace")
+    parser = _parser()
+    options = parser.parse_args(argv)
+    if options.version:
+        from importlib.metadata import version
+
+        print(f"ortboot {version('ortboot')}")
+        return 0
+    if not options.command:
+        parser.error("name a command: doctor, bench or run")
+    try:
+        return int(importlib.import_module(f"{__name__}.{options.command}").main(options))
+    except UsageError as error:
+        print(f"ortboot {options.command}: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # As in `ortboot doctor | head -1`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+
+
+def _positive(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
+
+
+def _sizes(text: str) -> list[int]:
+    parts = [part.strip() for part in text.split(",")]
+    if not all(part.isdecimal() and int(part) for part in parts):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of sizes, such as 1,8,32")
+    return sorted(set(map(int, parts)))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="ortboot", description="Get onnxruntime onto the GPU.")
+    parser.add_argument("--version", action="store_true", help="print ortboot's version")
+    commands = parser.add_subparsers(dest="command")
+
+    about = "say whether the GPU works; if not, why, and what fixes it"
+    add = commands.add_parser("doctor", help=about, description=about).add_argument
+    add("model", nargs="?", metavar="MODEL", help="also say which of its nodes stay on the CPU")
+    add("--json", action="store_true", help="print the report as JSON")
+    add("--static", action="store_true", help="ask for no GPU or driver, as in a Docker build")
+    add(
+        "--import",
+        dest="imports",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="import this first",
+    )
+    add("--fix", action="store_true", help="offer to run the commands that fix the packages")
+    add("--yes", action="store_true", help="with --fix: do not ask")
+    add(
+        "--timeout",
+        type=_positive,
+        default=TIME_LIMIT,
+        metavar="SECONDS",
+        help="default: %(default)g",
+    )
+
+    about = "compare a model's latency on the CPU and the GPU"
+    add = commands.add_parser("bench", help=about, description=about).add_argument
+    add("model", nargs="?", metavar="MODEL", help="default: a small built-in convolutional model")
+    add(
+        "--shape",
+        action="append",
+        default=[],
+        metavar="NAME=SIZE",
+        help="of an input (x=1x3x640x640) or a free dimension (length=128); may be repeated",
+    )
+    add("--inputs", metavar="FILE", help="an .npz file with an array for each input")
+    add("--batch", type=_sizes, metavar="SIZES", help="batch sizes, such as 1,8,32")
+    add("--seconds", type=_positive, default=1.0, help="for each measurement; default: %(default)g")
+    add("--tolerance", type=_positive, default=TOLERANCE, help="for outputs; default: %(default)g")
+    add("--device-id", type=int, default=0, metavar="N", help="which GPU; default: 0")
+    add("--tune", action="store_true", help="try the GPU's options, and print the fastest as code")
+    add("--json", action="store_true", help="print the results as JSON")
+    add("--plot", metavar="FILE", help="draw a chart (needs matplotlib: the `plot` extra)")
+
+    about = "run an unmodified program with the preload"
+    usage = "ortboot run [--require-gpu] (SCRIPT | -m MODULE | COMMAND) [ARGS ...]"
+    add = commands.add_parser("run", help=about, description=about, usage=usage).add_argument
+    add("--require-gpu", action="store_true", help="fail a session that asks for the GPU in vain")
+    add("-m", dest="module", action="store_true", help="the program is a module, as for python -m")
+    add("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    return parser

@@ -1,0 +1,57 @@
+"""`ortboot bench`: a model's latency on the CPU and on the GPU, and why it is what it is."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import importlib.util
+import json
+import os
+import sys
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from ... import _hook, _models, _preloader, _session
+from .. import UsageError
+
+
+def main(options: argparse.Namespace) -> int:
+    try:
+        model = os.fsdecode(_session.checked_model(options.model or _models.CONV))
+    except OSError as error:
+        raise UsageError(str(error)) from None
+    if options.plot:
+        _check_plot(options.plot)
+    has_tensorrt = any("nvinfer" in library.name for library in _preloader.preload().libraries)
+    try:
+        _hook.import_onnxruntime()
+    except ImportError as error:
+        print(error, file=sys.stderr)
+        return 1
+    from . import compare, output  # They import numpy, which comes with onnxruntime.
+
+    # Redrawn only between measurements: a thread for that would disturb them.
+    console = Console(stderr=True)
+    with Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) as line:
+        result = compare.run(
+            model, options, has_tensorrt, lambda text: line.update(Text(f"{text}..."), refresh=True)
+        )
+    if options.json:
+        print(json.dumps(dataclasses.asdict(result), indent=2))
+    else:
+        output.show(result)
+    if options.plot:
+        output.plot(result, options.plot)
+    return 0 if all(row.ok for row in result.rows) else 1
+
+
+def _check_plot(path: str) -> None:
+    """Before the measurements, so that they are not made in vain."""
+    if importlib.util.find_spec("matplotlib") is None:
+        raise UsageError("--plot needs matplotlib: install it, or ortboot's `plot` extra")
+    if not path.lower().endswith((".png", ".svg", ".pdf")):
+        raise UsageError("--plot takes a .png, .svg or .pdf file")
+    if not os.access(os.path.dirname(os.path.abspath(path)), os.W_OK):
+        raise UsageError(f"--plot cannot write to the folder of {path!r}")

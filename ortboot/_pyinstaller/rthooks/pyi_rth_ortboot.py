@@ -1,0 +1,13 @@
+"""A frozen app has no interpreter to run ortboot's probes, so it serves as one itself."""
+
+import os
+import sys
+
+sys._ortboot_can_probe = True  # type: ignore[attr-defined]
+if os.environ.get("_ORTBOOT_PROBE"):
+    import marshal
+
+    from ortboot import _probe
+
+    with open(0, "rb") as request:  # A windowed app has no sys.stdin.
+        _probe.main(marshal.load(request)[1])
