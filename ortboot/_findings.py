@@ -23,7 +23,9 @@ def explain(survey: Survey) -> list[Finding]:
         # Another build would need other libraries, so this one's are beside the point.
         if not survey.driver_too_old and not survey.unsuitable_kernels("provider"):
             found += _library_findings.explain(survey, build)
-            found += _unsupported(survey, "cudnn") if "cudnn" in survey.used else []
+            # A provider that links cuDNN starts it for every model.
+            if "cudnn" in (*survey.used, *(group_of(n).family for n in survey.names(Role.LINK))):
+                found += _unsupported(survey, "cudnn")
         if survey.import_error is not None and survey.plan.has(survey.names(Role.IMPORT)):
             found.insert(0, _import_failure(build, survey.import_error))
     return _with_fix(survey, found)

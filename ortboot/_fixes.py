@@ -66,7 +66,7 @@ def _onnxruntime_change(survey: Survey, cuda: int, keep: bool) -> Change:
             and not too_new
         )
         if not (build.damage or len(packages) > 1 or unexplained):
-            return Change(install=numpy if too_new else ())
+            return Change(install=("numpy<2",) * too_new)
     if own and build and (keep or not build.cuda) and _is_release(own[0].version):
         # A damaged provider no longer tells its CUDA major, but its release still does.
         fits = keep or own[0].version in SpecifierSet(SERIES[cuda].versions)

@@ -13,8 +13,9 @@ from ._build import Build
 from ._catalog import group_of
 from ._files import dotted
 from ._planner import Copy, Fault, Missing
+from ._platform import host
 from ._report import Finding, error
-from ._survey import Survey
+from ._survey import Role, Survey
 
 VISUAL_CPP_FIX = (
     "Fix: install the latest Visual C++ Redistributable, and restart the program:\n"
@@ -33,14 +34,14 @@ class _Gap(NamedTuple):
             return "runtime"
         faults = {fault.kind for _, fault in self.rejected}
         loaded = {fault.kind for copy, fault in self.rejected if copy.loaded}
-        if "displaced" in faults or loaded & {"other-cuda", "mixed", "stub"}:
+        in_the_way = "displaced" in faults or loaded & {"other-cuda", "mixed", "stub"}
+        if in_the_way and "unloadable" not in loaded:
             return "conflict"
         return "broken" if "unloadable" in faults else "absent"
 
     @property
     def lines(self) -> list[str]:
-        by = f"  (for {self.missing.needed_by})" if self.missing.needed_by else ""
-        lines = [f"needs  {self.missing.name}{by}"]
+        lines = [f"needs  {self.missing.name}  (for {self.missing.needed_by})"]
         for copy, fault in self.rejected[:3]:
             state = "loaded" if copy.loaded else "found "
             lines.append(f"{state} {copy.main.name}  in {copy.folder}, but {fault.text}")
@@ -89,6 +90,7 @@ def explain(survey: Survey, build: Build) -> Iterator[Finding]:
 
 
 def _gap(survey: Survey, missing: Missing) -> _Gap:
+    missing = missing._replace(needed_by=missing.needed_by or _asker(survey, missing.name))
     group = group_of(missing.name)
     kin = [(c, fault) for c, fault in survey.plan.passed_over if c.group.family == group.family]
     rejected = [(copy, fault) for copy, fault in kin if copy.group == group]
@@ -97,6 +99,13 @@ def _gap(survey: Survey, missing: Missing) -> _Gap:
     telling = group.family in ("cublas", "cudnn", "nvinfer")
     half_there = any(fault.kind == "incomplete" for _, fault in rejected)
     return _Gap(missing, rejected, others[0] if others and telling and not half_there else None)
+
+
+def _asker(survey: Survey, name: str) -> str:
+    if survey.needs[name] is Role.IMPORT:
+        return "import onnxruntime"
+    for_cuda = survey.needs[name] is Role.LAZY or (survey.build and name in survey.build.cuda_needs)
+    return host.PROVIDER.format("cuda" if for_cuda else "tensorrt")
 
 
 def _mismatch(build: Build, missing: Missing, copy: Copy) -> str:

@@ -107,12 +107,15 @@ def plan(
         else:
             chosen = extended
 
-    passed_over = tuple(
-        (copy, fault or _why_not(copy, chosen, viable))
-        for copy, fault in zip(copies, faults, strict=True)
-        if chosen.get(copy.group) is not copy
-    )
-    return Plan(chosen, tuple(dict.fromkeys(missing)), passed_over)
+    passed_over, behind = [], set()
+    for copy, fault in zip(copies, faults, strict=True):
+        if chosen.get(copy.group) is copy:
+            behind.add(copy.group)
+        elif not fault or (fault.kind == "displaced" and copy.group in behind):
+            passed_over.append((copy, _why_not(copy, chosen, viable)))
+        else:
+            passed_over.append((copy, fault))
+    return Plan(chosen, tuple(dict.fromkeys(missing)), tuple(passed_over))
 
 
 def _provides(copy: Copy | None, name: str) -> bool:

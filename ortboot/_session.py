@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -159,7 +160,7 @@ def _with_defaults(request: Providers, survey: Survey) -> Providers:
         defaults["cudnn_conv_algo_search"] = "HEURISTIC"
     # If the provider came upon a cuDNN that we rejected, a missing part would abort the process.
     rejected = any(copy.group.family == "cudnn" for copy, _ in survey.plan.passed_over)
-    if rejected and not survey.chosen("cudnn"):
+    if (rejected and not survey.chosen("cudnn")) or survey.unsuitable_kernels("cudnn"):
         defaults["enable_cudnn"] = "0"
     return {**request, CUDA: {**defaults, **request[CUDA]}}
 
@@ -206,11 +207,17 @@ def _parse(model: str | bytes, options: SessionOptions | None) -> None:
     """Raise onnxruntime's own error for a broken model. Nothing is optimised, run or written."""
     from onnxruntime.capi import _pybind_state as native
 
+    plain = native.SessionOptions()
+    plain.graph_optimization_level = native.GraphOptimizationLevel.ORT_DISABLE_ALL
+    plain.log_severity_level, plain.intra_op_num_threads = 4, 1
+    plain.add_session_config_entry("session.disable_prepacking", "1")
     try:
-        native.InferenceSession(
-            options or native.SessionOptions(), model, isinstance(model, str), False
-        )
+        parsed = native.InferenceSession(options or plain, model, isinstance(model, str), False)
+        if (
+            options is None
+        ):  # Only this opens external data. The caller's options could write files.
+            parsed.initialize_session([CPU], [{}], set())
     except Exception as error:
-        # An unknown operator may be one that the GPU provider would have brought.
-        if "not a registered" not in str(error):
+        # The GPU provider might have brought an operator that the CPU lacks.
+        if not re.search("not a registered|NOT_IMPLEMENTED|EPContext", str(error)):
             raise

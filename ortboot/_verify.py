@@ -148,7 +148,8 @@ def from_native_error(text: str, memory_limit: object = None) -> Finding | None:
         return _driver_findings.out_of_memory(match[0])
     match = re.search(
         r"(CUDA|CUBLAS|CUDNN(_FE)?|CURAND) (failure|error)[^;\n]*"
-        r"|(Failed to load library|LoadLibrary).*|Please install TensorRT libraries|CUDA_PATH is set[^.]*",
+        r"|(Failed to load library|LoadLibrary).*"
+        r"|Please install TensorRT libraries|CUDA_PATH is set[^.]*",
         text,
     )
     if not match:

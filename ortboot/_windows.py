@@ -93,7 +93,7 @@ def system_comes_first() -> bool:
 def system_folders() -> Iterator[str]:
     yield from loader_folders()
     yield sys.prefix
-    for programs in entries("ProgramFiles") or [r"C:\Program Files"]:
+    for programs in entries("_ORTBOOT_ROOT") or entries("ProgramFiles") or [r"C:\Program Files"]:
         toolkit = os.path.join(programs, "NVIDIA GPU Computing Toolkit")
         nvidia = os.path.join(programs, "NVIDIA")
         for prefix in (
@@ -131,8 +131,10 @@ def loaded() -> list[str]:
     modules, size = (wintypes.HMODULE * 8192)(), wintypes.DWORD()
     process = wintypes.HANDLE(_kernel32.GetCurrentProcess())
     _kernel32.K32EnumProcessModules(process, modules, ctypes.sizeof(modules), ctypes.byref(size))
-    paths = (_module_path(module) for module in modules if module)
-    return [path for path in paths if os.path.basename(path).lower().startswith(_OURS)]
+    first: dict[str, str] = {}  # Of two with one name, a request by name gets the earlier.
+    for path in map(_module_path, filter(None, modules)):
+        first.setdefault(os.path.basename(path).lower(), path)
+    return [path for name, path in first.items() if name.startswith(_OURS)]
 
 
 def finds_own_part(header: Header, folder: str, part: str) -> bool:

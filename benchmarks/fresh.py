@@ -1,0 +1,38 @@
+"""Measurements in fresh processes, interleaved so that drift touches every contender alike."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+
+
+def medians(programs, rounds):
+    """Run each of {name: (code, variables)} in turn. Each prints a JSON object of numbers.
+
+    The first round, which fills the byte-code and disk caches, is left out.
+    """
+    samples = {name: [] for name in programs}
+    with tempfile.TemporaryDirectory() as cache:
+        base = {**os.environ, "PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
+        for _ in range(rounds + 1):
+            for name, (code, variables) in programs.items():
+                done = subprocess.run(
+                    [sys.executable, "-c", code],
+                    env={**base, **variables},
+                    capture_output=True,
+                    text=True,
+                )
+                if done.returncode:
+                    sys.exit(f"{name} failed:\n{done.stderr}")
+                samples[name].append(json.loads(done.stdout.splitlines()[-1]))
+    return {
+        name: {key: statistics.median(run[key] for run in runs[1:]) for key in runs[0]}
+        for name, runs in samples.items()
+    }
+
+
+def table(headings, rows):
+    lines = [headings, ["---"] * len(headings), *rows]
+    print(*(f"| {' | '.join(map(str, line))} |" for line in lines), "", sep="\n", flush=True)

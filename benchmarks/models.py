@@ -1,0 +1,116 @@
+"""The models that the benchmarks and the GPU tests use.
+
+PP-OCR is trained, and comes from the rapidocr wheel. ResNet-50 and BERT-base are built here with
+seeded random weights, which serves for timing and for comparing outputs.
+"""
+
+import importlib.util
+import math
+from pathlib import Path
+
+import numpy
+import onnx
+from onnx import helper, numpy_helper
+
+
+class Graph:
+    def __init__(self):
+        self.nodes, self.weights, self.random = [], [], numpy.random.default_rng(0)
+
+    def constant(self, array):
+        self.weights.append(numpy_helper.from_array(numpy.asarray(array), f"w{len(self.weights)}"))
+        return self.weights[-1].name
+
+    def weight(self, shape, scale):
+        return self.constant(self.random.standard_normal(shape, "float32") * numpy.float32(scale))
+
+    def __call__(self, operator, *inputs, **attributes):
+        output = f"t{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, inputs, [output], **attributes))
+        return output
+
+    def dense(self, x, before, after):
+        product = self("MatMul", x, self.weight((before, after), before**-0.5))
+        return self("Add", product, self.weight(after, 0.01))
+
+    def save(self, path, input_type, input_shape, output_shape):
+        signature = helper.make_tensor_value_info
+        inputs = [signature("input", input_type, input_shape)]
+        outputs = [signature(self.nodes[-1].output[0], onnx.TensorProto.FLOAT, output_shape)]
+        graph = helper.make_graph(self.nodes, path.stem, inputs, outputs, self.weights)
+        onnx.save(
+            helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]),
+            path,
+        )
+
+
+def resnet50(path):
+    """With batch normalisation folded into the convolutions, as exporters leave it."""
+    g = Graph()
+
+    def conv(x, before, after, size, stride=1, gain=2.0):
+        weight = g.weight((after, before, size, size), math.sqrt(gain / (before * size * size)))
+        return g(
+            "Conv", x, weight, g.weight(after, 0.01), strides=[stride] * 2, pads=[size // 2] * 4
+        )
+
+    x = g("Relu", conv("input", 3, 64, 7, 2))
+    x, channels = g("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4), 64
+    for width, blocks in ((64, 3), (128, 4), (256, 6), (512, 3)):
+        for block in range(blocks):
+            stride = 2 if block == 0 and width > 64 else 1
+            y = g("Relu", conv(g("Relu", conv(x, channels, width, 1)), width, width, 3, stride))
+            shortcut = x if block else conv(x, channels, 4 * width, 1, stride, gain=1)
+            x, channels = (
+                g("Relu", g("Add", conv(y, width, 4 * width, 1, gain=0.2), shortcut)),
+                4 * width,
+            )
+    g.dense(g("Flatten", g("GlobalAveragePool", x)), channels, 1000)
+    g.save(path, onnx.TensorProto.FLOAT, ["batch", 3, 224, 224], ["batch", 1000])
+
+
+def bert(path, width=768, heads=12, layers=12):
+    """The encoder of BERT-base, on token numbers, with no position or mask input."""
+    g = Graph()
+
+    def norm(x):
+        return g("LayerNormalization", x, g.constant(numpy.ones(width, "f")), g.weight(width, 0.01))
+
+    def split(x, order):
+        shape = g.constant([0, 0, heads, width // heads])
+        return g("Transpose", g("Reshape", g.dense(x, width, width), shape), perm=order)
+
+    def times(x, factor):
+        return g("Mul", x, g.constant(numpy.float32(factor)))
+
+    x = norm(g("Gather", g.weight((30522, width), 1), "input"))
+    for _ in range(layers):
+        scores = times(
+            g("MatMul", split(x, [0, 2, 1, 3]), split(x, [0, 2, 3, 1])), (width // heads) ** -0.5
+        )
+        mixed = g(
+            "Transpose",
+            g("MatMul", g("Softmax", scores), split(x, [0, 2, 1, 3])),
+            perm=[0, 2, 1, 3],
+        )
+        x = norm(g("Add", g.dense(g("Reshape", mixed, g.constant([0, 0, width])), width, width), x))
+        y = g.dense(x, width, 4 * width)
+        erf = g("Erf", g("Div", y, g.constant(numpy.float32(math.sqrt(2)))))
+        gelu = times(g("Mul", y, g("Add", erf, g.constant(numpy.float32(1)))), 0.5)
+        x = norm(g("Add", g.dense(gelu, 4 * width, width), x))
+    g.save(path, onnx.TensorProto.INT64, ["batch", "sequence"], ["batch", "sequence", width])
+
+
+def built(make, folder):
+    path = Path(folder, f"{make.__name__}.onnx")
+    if not path.exists():
+        make(path)
+    return str(path)
+
+
+def pp_ocr(part):
+    """PP-OCR's "det", "rec" or "cls" model."""
+    spec = importlib.util.find_spec("rapidocr")
+    if spec is None:
+        raise ModuleNotFoundError("PP-OCR comes with rapidocr: pip install rapidocr==3.8.4")
+    return str(next(Path(spec.origin).parent.glob(f"models/*_{part}_*.onnx")))

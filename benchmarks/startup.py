@@ -1,0 +1,109 @@
+"""From the first import to the first result on the GPU, for each way of getting there.
+
+    python benchmarks/startup.py [--rounds N] [--no-gpu]
+
+It needs Linux and onnxruntime-gpu 1.21 or later, with its libraries as wheels. torch and
+cuda-pathfinder are measured if they are installed.
+"""
+
+import argparse
+import importlib.util
+import os
+import tempfile
+
+import fresh
+
+import ortboot
+from ortboot import _models
+
+TIMED = """\
+import time
+start = time.perf_counter()
+{}
+ms = (time.perf_counter() - start) * 1000
+import json
+peak = next(int(line.split()[1]) for line in open("/proc/self/status") if "VmHWM" in line)
+print(json.dumps({{"ms": ms, "MB": peak / 1024}}))
+"""
+PLAIN = "import onnxruntime; sess = onnxruntime.InferenceSession(model, providers=['CUDAExecutionProvider'])"
+RUN = """
+import numpy
+sess.run(None, {{"input": numpy.ones({}, "float32")}})
+assert sess.get_providers()[0] == "CUDAExecutionProvider"
+"""
+PRELOAD_DLLS = "import onnxruntime; onnxruntime.preload_dlls()"
+PATHFINDER = """\
+from cuda.pathfinder import load_nvidia_dynamic_lib
+for name in ("cudart", "cublasLt", "cublas", "curand", "cufft", "cudnn"):
+    load_nvidia_dynamic_lib(name)
+"""
+
+
+def ways():
+    report = ortboot.diagnose(static=True)
+    folders = dict.fromkeys(os.path.dirname(library.path) for library in report.libraries)
+    path = ":".join([*folders, *filter(None, [os.environ.get("LD_LIBRARY_PATH")])])
+    found = {
+        "`import torch` first": (f"import torch; {PLAIN}", {}),
+        "`preload_dlls()`": (f"{PRELOAD_DLLS}; {PLAIN}", {}),
+        "cuda-pathfinder": (PATHFINDER + PLAIN, {}),
+        "`LD_LIBRARY_PATH` by hand": (PLAIN, {"LD_LIBRARY_PATH": path}),
+        "`ortboot.session()`": ("import ortboot; sess = ortboot.session(model)", {}),
+    }
+    if not importlib.util.find_spec("torch"):
+        del found["`import torch` first"]
+    if not (importlib.util.find_spec("cuda") and importlib.util.find_spec("cuda.pathfinder")):
+        del found["cuda-pathfinder"]
+    return found
+
+
+def first_result(rounds):
+    import models
+
+    with tempfile.TemporaryDirectory() as folder:
+        for title, model, shape in (
+            ("ResNet-50", models.built(models.resnet50, folder), (1, 3, 224, 224)),
+            ("One dense layer", _models.MATMUL, (1, 64)),
+        ):
+            programs = {
+                name: (TIMED.format(f"model = {model!r}\n{code}{RUN.format(shape)}"), variables)
+                for name, (code, variables) in ways().items()
+            }
+            show(title, fresh.medians(programs, rounds), "`preload_dlls()`")
+
+
+def imports(rounds):
+    programs = {
+        "import and `preload_dlls()`": PRELOAD_DLLS,
+        "`preload(force=True)` and import": "import ortboot; ortboot.preload(force=True); import onnxruntime",
+        "`import ortboot` alone": "import ortboot",
+    }
+    results = fresh.medians(
+        {name: (TIMED.format(code), {}) for name, code in programs.items()}, rounds
+    )
+    show("No session", results, next(iter(programs)))
+
+
+def show(title, results, baseline):
+    base = results[baseline]
+    rows = [
+        [
+            name,
+            f"{r['ms']:,.{int(r['ms'] < 10)}f}",
+            f"{r['ms'] / base['ms']:.3f}",
+            f"{r['MB']:,.0f}",
+            f"{r['MB'] / base['MB']:.2f}",
+        ]
+        for name, r in results.items()
+    ]
+    fresh.table([title, "ms", "ratio", "peak MB", "ratio"], rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--no-gpu", action="store_true", help="only the imports and the preload")
+    options = parser.parse_args()
+    if not options.no_gpu:
+        first_result(options.rounds)
+    imports(3 * options.rounds)

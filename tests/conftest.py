@@ -1,0 +1,27 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+import standins
+from machine import Machine
+
+collect_ignore = ["test_wheels.py", "test_gpu.py"] if "ORTBOOT_TEST_STANDINS" in os.environ else []
+
+
+def pytest_runtest_setup(item):
+    for marker, platform in (("linux", "linux"), ("windows", "win32")):
+        if item.get_closest_marker(marker) and sys.platform != platform:
+            pytest.skip(f"for {marker}")
+
+
+@pytest.fixture(scope="session")
+def libraries(tmp_path_factory):
+    if built := os.environ.get("ORTBOOT_TEST_STANDINS"):
+        return Path(built).resolve()
+    return standins.build(tmp_path_factory.mktemp("standins"))
+
+
+@pytest.fixture
+def machine(tmp_path, libraries):
+    return Machine(tmp_path, libraries)

@@ -1,0 +1,149 @@
+"""Small real shared libraries, with the names, imports and habits of NVIDIA's.
+
+A Python under Wine cannot run a compiler, so its DLLs are built beforehand:
+
+    python tests/standins.py FOLDER    # with mingw-w64; then set ORTBOOT_TEST_STANDINS=FOLDER
+"""
+
+import struct
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+WINDOWS = sys.platform == "win32" or __name__ == "__main__"
+DRIVER = "nvcuda.dll" if WINDOWS else "libcuda.so.1"
+PARTS = {
+    8: ["ops_infer", "cnn_infer", "adv_infer", "ops_train"],
+    9: ["graph", "ops", "cnn", "adv", "heuristic", "engines_precompiled"],
+    10: ["core"],
+}
+PARTS[9] += ["engines_runtime_compiled", "part_that_no_list_knows"]
+CUDNN = {11: 8, 12: 9, 13: 9, 14: 10}
+KERNELS = {11: [37, 50, 60, 70, -80], 12: [60, 70, 80, -90], 13: [75, 80, 120], 14: [80]}
+
+
+def name(stem, version):
+    """Spelt out here again, so that the tests do not take ortboot's word for it."""
+    if not WINDOWS:
+        minor = {("cudart", 11): ".0", ("nvrtc", 11): ".2"}.get((stem, version), "")
+        return f"lib{stem}.so.{version}{minor}"
+    if stem.startswith(("nvinfer", "nvonnx")):
+        return f"{stem}_{version}.dll"
+    if stem == "nvrtc":
+        return f"nvrtc64_{112 if version == 11 else version * 10}_0.dll"
+    return f"{stem}64_{110 if (stem, version) == ('cudart', 11) else version}.dll"
+
+
+def provider(kind):
+    return f"onnxruntime_providers_{kind}.dll" if WINDOWS else f"libonnxruntime_providers_{kind}.so"
+
+
+def fatbin(capabilities):
+    """One fat binary, with an empty image for each capability. A negative one is PTX."""
+    entries = b"".join(
+        struct.pack("<H2xIQ12xI8xQ16x", 1 if capability < 0 else 2, 64, 0, abs(capability), 0)
+        for capability in capabilities
+    )
+    return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(entries)) + entries
+
+
+def _symbol(file):
+    return "".join(letter if letter.isalnum() else "_" for letter in file)
+
+
+def _compile(folder, file, needs=(), code="", kernels=(), version=None, runpath=True):
+    folder.mkdir(parents=True, exist_ok=True)
+    calls = [_symbol(need.name) for need in needs]
+    source = "".join(f"int {call}(void);" for call in calls)
+    source += f"int {_symbol(file)}(void) {{ return 1{''.join(f' + {c}()' for c in calls)}; }}\n"
+    if kernels:
+        section = ".nv_fatb" if WINDOWS else ".nv_fatbin"
+        data = ",".join(map(str, fatbin(kernels)))
+        source += (
+            f'__attribute__((section("{section}"), used)) static const char gpu[] = {{{data}}};\n'
+        )
+    command = ["gcc", "-shared", "-w", "-s", "-o", folder / file, "-xc", "-", "-xnone", *needs]
+    if WINDOWS:
+        command[0] = "x86_64-w64-mingw32-gcc"
+        if version:
+            script = f"1 VERSIONINFO FILEVERSION {version} BEGIN END".encode()
+            command.append(resource := folder.parent / f"{folder.name}-{file}.o")
+            subprocess.run(["x86_64-w64-mingw32-windres", "-o", resource], input=script, check=True)
+    else:
+        command += ["-fPIC", f"-Wl,-soname,{file}", *["-Wl,-rpath,$ORIGIN"] * runpath]
+    subprocess.run(command, input=(source + code).encode(), check=True)
+    return folder / file
+
+
+def _cudnn(folder, version, kernels, cnn_needs=(), runpath=True):
+    """Like the real one, it opens its parts by bare name. missing_parts() counts the failures."""
+    first, *rest = [name(f"cudnn_{part}", version) for part in PARTS[version]]
+    base = _compile(folder, first, kernels=kernels, runpath=runpath)
+    for file in rest:
+        needs = [base, *(cnn_needs if "cnn" in file else ())]
+        _compile(folder, file, needs, kernels=kernels, runpath=runpath)
+    opens = "".join(f' + !OPEN("{file}")' for file in (first, *rest))
+    if WINDOWS:
+        code = "#include <windows.h>\n#define OPEN LoadLibraryA\n"
+    else:
+        code = "#include <dlfcn.h>\n#define OPEN(name) dlopen(name, RTLD_NOW)\n"
+    code += f"int missing_parts(void) {{ return 0{opens}; }}"
+    return _compile(folder, name("cudnn", version), code=code, runpath=runpath)
+
+
+def _toolkit(root, cuda):
+    folder = root / str(cuda)
+    light = _compile(folder / "cublas", name("cublasLt", cuda))
+    linked = [
+        _compile(folder / "cublas", name("cublas", cuda), [light]),
+        _compile(folder / "cuda_runtime", name("cudart", cuda)),
+        _compile(folder / "curand", name("curand", 10)),
+    ]
+    lazy = [
+        _cudnn(folder / "cudnn", CUDNN[cuda], [35, 50, 60, -70] if cuda == 11 else [75, -80]),
+        _compile(folder / "cufft", name("cufft", cuda - 1)),
+    ]
+    _compile(folder / "cuda_nvrtc", name("nvrtc", cuda))
+    # As in the real builds, the providers for CUDA 13 and later link neither cuDNN nor cuFFT.
+    needs = [light, *linked, *(lazy if cuda < 13 else [])]
+    _compile(
+        root / f"providers{cuda}", provider("cuda"), needs, kernels=KERNELS[cuda], runpath=False
+    )
+    if cuda == 12:
+        for version in (11, 10):
+            trt = [_compile(root / f"tensorrt{version}", name("nvinfer", version))]
+            trt.append(_compile(trt[0].parent, name("nvonnxparser", version), trt))
+        _compile(root / "providers12", provider("tensorrt"), [*trt, lazy[0]], runpath=False)
+
+
+def _oddities(root):
+    _compile(root / "driver", DRIVER, code=Path(__file__).with_name("driver.c").read_text())
+    _cudnn(root / "cudnn-for-pascal", 9, [50, 60, 70, -80])
+    _cudnn(root / "cudnn-without-runpath", 9, [75, -80], runpath=False)
+    # A cuFFT that needs a library that needs another.
+    deep = _compile(root / "deep", name("nvdeep", 1))
+    helper = _compile(root / "helper", name("nvhelper", 1), [deep])
+    _compile(root / "cufft-with-helper", name("cufft", 11), [helper])
+    if WINDOWS:
+        fail = "int __stdcall DllMain(void *module, unsigned why, void *more) { return 0; }"
+        zlib = _compile(root / "zlib", "zlibwapi.dll")
+        _cudnn(root / "cudnn-with-zlib", 8, [35, -70], [zlib])
+        _compile(root / "old-runtime", "msvcp140.dll", version="14,29,30133,0")
+    else:
+        fail = "int absent(void); int (*unresolved)(void) = absent;"
+    _compile(root / "cufft-that-fails", name("cufft", 11), code=fail)
+    light = _compile(root / "cublas-that-fails", name("cublasLt", 12))
+    _compile(root / "cublas-that-fails", name("cublas", 12), [light], code=fail)
+
+
+def build(root):
+    with ThreadPoolExecutor() as pool:
+        jobs = [pool.submit(_toolkit, root, cuda) for cuda in CUDNN]
+        for job in [*jobs, pool.submit(_oddities, root)]:
+            job.result()
+    return root
+
+
+if __name__ == "__main__":
+    build(Path(sys.argv[1]).resolve())

@@ -1,0 +1,121 @@
+"""`ortboot bench` without a GPU: inputs, output and errors. test_gpu.py has the GPU's rows."""
+
+import json
+import math
+
+import numpy
+import pytest
+from machine import CONV, MATMUL
+
+from ortboot import _models
+from ortboot._cli import main
+
+pytestmark = pytest.mark.linux  # The Wine run has neither onnx nor matplotlib.
+
+
+@pytest.fixture
+def bench(capsys):
+    def run(*arguments, status=0):
+        assert main(["bench", "--seconds", "0.01", *map(str, arguments)]) == status
+        out, err = capsys.readouterr()
+        return err if status else json.loads(out) if "--json" in arguments else out
+
+    return run
+
+
+@pytest.fixture
+def identity(tmp_path):
+    """A model that hands back its inputs, which are given in ONNX's text syntax."""
+    import onnx.parser
+
+    def make(*inputs):
+        names = [text.split()[-1] for text in inputs]
+        nodes = "\n".join(f"{name}_out = Identity({name})" for name in names)
+        graph = (
+            f"g({', '.join(inputs)}) => ({', '.join(f'{text}_out' for text in inputs)}) {{{nodes}}}"
+        )
+        model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {graph}')
+        onnx.save(model, tmp_path / "model.onnx")
+        return tmp_path / "model.onnx"
+
+    return make
+
+
+def test_with_no_gpu_it_measures_the_cpu_and_says_why(bench, tmp_path):
+    text = bench("--plot", tmp_path / "chart.png")
+    assert "The GPU was not measured. onnxruntime" in text and "p99" in text
+    assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_json(bench):
+    result = bench("--json", "--batch", "2,1", "--shape", "height=32", "--shape", "width=64")
+    assert result["inputs"] == {"input": [1, 3, 32, 64]}
+    assert result["gpu"] is None and result["findings"][0]["code"] == "cpu-build"
+    assert [(row["provider"], row["batch"]) for row in result["rows"]] == [("CPU", 1), ("CPU", 2)]
+    first = result["rows"][0]
+    assert 0 < first["p50_ms"] <= first["p95_ms"] <= first["p99_ms"] and first["new_shape_ms"]
+
+
+def test_every_usual_type(bench, identity):
+    types = ["float", "double", "float16", "bool", "string", "int8", "uint8", "int32", "uint64"]
+    inputs = [f"{kind}[n, 2] x{index}" for index, kind in enumerate(types)]
+    model = identity(*inputs, "int64[n, m] ids", "float scalar", "seq(float[2]) many")
+    shapes = bench(model, "--json")["inputs"]
+    assert (shapes["x4"], shapes["ids"], shapes["scalar"]) == ([1, 2], [1, 128], [])
+
+
+def test_inputs_from_a_file_set_shared_dimensions(bench, identity, tmp_path):
+    model = identity("float[n, length, 2] audio", "int64[n, length] mask")
+    numpy.savez(tmp_path / "in.npz", audio=numpy.ones((3, 50, 2)))
+    result = bench(model, "--json", "--inputs", tmp_path / "in.npz")
+    assert result["inputs"] == {"audio": [3, 50, 2], "mask": [3, 50]}
+    assert result["rows"][0]["batch"] == 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "text"),
+    [
+        ([], "--shape audio=NxNx2"),
+        (["--shape", "audio"], "NAME=1x3x224x224"),
+        (["--shape", "video=1x2"], "It has audio, frames, n"),
+        (["--shape", "audio=1x5x3"], "cannot be [1, 5, 3]"),
+        (["--shape", "frames=1x5"], "takes one number"),
+        (["--inputs", __file__], "not an .npz"),
+        (["--inputs", "absent.npz"], "absent.npz"),
+        (["--plot", "chart.doc"], ".png"),
+    ],
+)
+def test_what_it_cannot_guess_or_use(bench, identity, arguments, text):
+    assert text in bench(identity("float[n, frames, 2] audio"), *arguments, status=2)
+
+
+def test_bad_models(bench, identity):
+    assert "absent.onnx" in bench("absent.onnx", status=2)
+    assert "cannot load" in bench(__file__, status=2)
+    assert "bfloat16" in bench(identity("bfloat16[1] x"), status=2)
+    assert "is fixed" in bench(identity("float[1] x"), "--batch", "2", status=2)
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "difference"),
+    [
+        ([3.0, 4.5], [3.0, 4.0], 0.1),
+        ([0.0, 0.0], [3.0, 4.0], 1),
+        ([math.nan, 4.0], [3.0, 4.0], math.inf),
+        ([math.nan, -math.inf, 1.0], [math.nan, -math.inf, 1.0], 0),
+        ([1.0], [1.0, 1.0], math.inf),
+        ([1, 2, 3, 5], [1, 2, 3, 4], 0.25),
+    ],
+)
+def test_the_difference_between_outputs(actual, expected, difference):
+    assert _models.difference([numpy.array(actual)], [numpy.array(expected)]) == pytest.approx(
+        difference
+    )
+
+
+def test_the_shipped_models_are_what_their_script_makes():
+    import onnx
+
+    from ortboot._models import make
+
+    assert (make.conv(), make.matmul()) == (onnx.load(CONV), onnx.load(MATMUL))

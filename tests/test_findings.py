@@ -1,0 +1,251 @@
+"""Each known failure gives its code, from session() and from the doctor, and a fix that fits."""
+
+import re
+import sys
+
+import pytest
+from machine import CONV, codes, write
+from standins import WINDOWS, name
+
+
+def only(machine, code, arguments=""):
+    """The one finding, which session() and the doctor must agree on."""
+    (finding,) = machine.refusal(arguments)
+    assert finding["code"] == code, finding
+    assert arguments or codes(machine.doctor()) == [code]
+    return finding["message"], finding["fix"]
+
+
+def test_cuda_11_build_in_a_cuda_12_image(machine):
+    machine.onnxruntime(11).env["CUDA_HOME"] = str(machine.toolkit("image"))
+    # With no driver to go by, the build's CUDA major stays.
+    (finding,) = machine.doctor("--static")["findings"]
+    assert "nvidia-cublas-cu11" in finding["fix"] and "onnxruntime-gpu" not in finding["fix"]
+    message, fix = only(machine.driver(12040), "library-wrong-version")
+    assert "built for CUDA 11, but this environment has CUDA 12" in message
+    assert '"onnxruntime-gpu>=1.19,<1.27"' in fix and "nvidia" not in fix
+
+
+def test_cuda_13_build_beside_a_cuda_12_torch(machine):
+    message, fix = only(machine.onnxruntime(13).torch(12).driver(), "library-wrong-version")
+    assert "has CUDA 12 (installed with torch 2.5.1)" in message
+    assert f"needs  {name('cublas', 13)}" in message and f"found  {name('cublas', 12)}" in message
+    assert fix.startswith("Fix, leaving torch as it is:")
+    assert fix.endswith('"onnxruntime-gpu>=1.19,<1.27"') and "uninstall" not in fix
+
+
+def test_a_wheel_that_torch_pins_is_restored_at_that_pin(machine):
+    machine.onnxruntime().torch(bundled=False).driver()
+    (machine.wheel_folder("cufft") / name("cufft", 11)).unlink()
+    assert only(machine, "library-missing")[1].endswith("nvidia-cufft-cu12==11.12.0")
+
+
+def test_torchs_own_cudnn_wheel_is_never_replaced(machine):
+    machine.onnxruntime().wheels(without=["cudnn"]).driver()
+    files = machine.add("11/cudnn", machine.wheel_folder("cudnn"))
+    machine.package("nvidia-cudnn-cu12", "8.9.2", files)
+    write(machine.site / "torch/lib/libtorch_cuda.so", "")
+    write(machine.site / "torch/version.py", "cuda = '12.1'")
+    machine.package("torch", "2.3.1", requires=["nvidia-cudnn-cu12==8.9.2"])
+    message, fix = only(machine, "library-wrong-version")
+    assert "built for cuDNN 9, but this environment has cuDNN 8" in message
+    assert "--target" in fix and "ORTBOOT_PATH" in fix
+    assert "No change of packages" in machine.cli("doctor", "--fix", "--yes").stdout
+
+
+def test_tensorrt_11_for_a_build_that_links_10(machine):
+    machine.onnxruntime().wheels().driver().add("tensorrt11", machine.site / "tensorrt_libs")
+    message, fix = only(machine, "library-wrong-version", "providers=['TensorrtExecutionProvider']")
+    assert "built for TensorRT 10, but this environment has TensorRT 11" in message
+    assert '"tensorrt-cu12-libs>=10,<11"' in fix
+    report = machine.doctor("--static")
+    assert report["ok"] and codes(report) == ["library-wrong-version"]
+
+
+@pytest.mark.parametrize("cuda", [11, 12, 13])
+def test_no_library_at_all_gets_one_fix(machine, cuda):
+    machine.onnxruntime(cuda).driver().toolkit(machine.root / "usr/lib", 14, ["cuda_runtime"])
+    _, fix = only(machine, "library-missing")
+    (command,) = fix.splitlines()[-1:]
+    for wheel in ("cublas", "cudnn", "cufft", "curand", "cuda-runtime", "cuda-nvrtc"):
+        assert f"nvidia-{wheel}" in command
+    assert "onnxruntime-gpu" not in command
+
+
+@pytest.mark.parametrize("part", ["heuristic", "part_that_no_list_knows"])
+def test_a_missing_cudnn_part(machine, part):
+    machine.onnxruntime().wheels().driver()
+    (machine.wheel_folder("cudnn") / name(f"cudnn_{part}", 9)).unlink()
+    message, fix = only(machine, "library-missing")
+    assert name(f"cudnn_{part}", 9) in message and fix.endswith("nvidia-cudnn-cu12==9.12.0")
+
+
+def test_a_lazy_library_that_few_models_use_is_a_warning(machine):
+    report = machine.onnxruntime(13).wheels(13, without=["cufft"]).doctor("--static")
+    assert report["ok"] and [f["severity"] for f in report["findings"]] == ["warning"]
+
+
+def test_a_library_that_is_cut_off(machine):
+    machine.onnxruntime().wheels().driver()
+    path = machine.wheel_folder("cublas") / name("cublasLt", 12)
+    write(path, path.read_bytes()[:5000])
+    assert machine.start("-c", f"import ctypes; ctypes.CDLL({str(path)!r})").returncode != 0
+    message, fix = only(machine, "library-unloadable")
+    assert f"{path.name} is cut off at 5,000" in message and "nvidia-cublas-cu12==12.12.0" in fix
+
+
+def test_the_cpu_wheel_over_the_gpu_wheel(machine):
+    machine.onnxruntime().wheels().driver().package("some-ocr", "3.1", requires=["onnxruntime>=1"])
+    machine.package("optional-user", "1.0", requires=["onnxruntime; extra == 'cpu'", "broken ["])
+    machine.package("onnxruntime", "1.26.0")
+    report = machine.doctor("--static")  # The GPU wheel came last, and works for now.
+    assert report["ok"] and codes(report) == ["package-conflict"]
+
+    (extension,) = machine.capi.glob("*pybind11_state*")
+    write(extension, extension.read_bytes() + b"\0")
+    message, fix = only(machine, "package-conflict")
+    assert message.count("asked for by some-ocr 3.1.") == 1 and "optional-user" not in message
+    assert "onnxruntime onnxruntime-gpu\n" in fix and fix.endswith("onnxruntime-gpu==1.26.0")
+
+
+def test_files_gone_with_the_other_wheel(machine):
+    machine.onnxruntime().wheels().driver()
+    for path in (machine.capi.parent / "__init__.py", *machine.capi.glob("*pybind11_state*")):
+        path.unlink()
+    # Nothing else may offer a package of that name, as a namespace package yields to any.
+    hide = "import packaging; sys.path[:] = [p for p in sys.path if 'site-packages' not in p]"
+    (finding,) = machine.refusal(before=hide)
+    assert finding["code"] == "package-conflict" and "files are gone" in finding["message"]
+
+
+def test_condas_two_records_of_one_build_are_no_conflict(machine):
+    machine.onnxruntime().wheels()
+    for package in ("onnxruntime", "onnxruntime_gpu"):
+        machine.package(package, "1.26.0", installer="conda")
+    assert machine.doctor("--static")["findings"] == []
+
+
+@pytest.mark.parametrize(
+    ("driver", "gpu", "wanted"),
+    [(12040, "86", ">=1.19,<1.27"), (13000, "61", ">=1.19,<1.27"), (13000, "86", ">=1.27")],
+)
+def test_the_cpu_wheel_on_a_machine_with_a_gpu(machine, driver, gpu, wanted):
+    if sys.version_info < (3, 11):
+        wanted = ">=1.19,<1.27"  # There is no CUDA 13 wheel for Python 3.10.
+    _, fix = only(machine.driver(driver, gpu), "cpu-build")
+    assert f'"onnxruntime-gpu{wanted}"' in fix
+    assert ("<9.11" in fix) == (gpu == "61")
+
+
+@pytest.mark.parametrize(
+    ("version", "error", "cause", "cure"),
+    [
+        ("1.18.1", "numpy.core.multiarray failed to import", "NumPy 2", '"numpy<2"'),
+        ("1.26.0", "libstdc++.so.6: version `GLIBCXX_3.4.29' not found", "libstdc++", "libstdcxx"),
+        ("1.26.0", "DLL load failed while importing", "Visual C++", "VCRedist"),
+        ("1.16.3", "cannot enable executable stack", "glibc 2.41", "GLIBC_TUNABLES"),
+        ("1.26.0", "something else", "is broken", "onnxruntime-gpu==1.26.0"),
+    ],
+)
+def test_a_failed_import_is_told_by_its_cause(machine, version, error, cause, cure):
+    machine.onnxruntime(version=version).wheels().driver()
+    write(machine.capi / "_pybind_state.py", f"raise ImportError({error!r})")
+    message, fix = only(machine, "import-failed")
+    assert cause in message and error in message and cure in fix
+
+
+def test_no_driver(machine):
+    assert "nvidia.com/drivers" in only(machine.onnxruntime().wheels(), "driver-missing")[1]
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(
+    ("files", "cure"),
+    [
+        ([".dockerenv"], "docker run --gpus all ..."),
+        ([".dockerenv", "dev/nvidiactl"], "NVIDIA_DRIVER_CAPABILITIES"),
+        (["usr/lib/wsl/drivers"], "never inside WSL"),
+    ],
+)
+def test_no_driver_in_a_container_or_in_wsl(machine, files, cure):
+    for file in files:
+        write(machine.root / file, "")
+    assert cure in only(machine.onnxruntime().wheels(), "driver-missing")[1]
+
+
+@pytest.mark.parametrize(
+    ("cuda", "driver", "floor", "offer"), [(12, 11040, 525, "<1.19"), (13, 12020, 580, "<1.27")]
+)
+def test_a_driver_that_is_too_old(machine, cuda, driver, floor, offer):
+    message, fix = only(machine.onnxruntime(cuda).wheels(cuda).driver(driver), "driver-too-old")
+    assert f"driver {floor} or later" in message
+    if cuda == 12 and sys.version_info >= (3, 13):
+        assert "upgrade the NVIDIA driver to 525" in fix
+    else:
+        assert offer in fix and f"nvidia-cublas-cu{cuda - 1}" in fix
+
+
+@pytest.mark.parametrize(
+    ("setting", "text"),
+    [({"stub": 1}, "stub"), ({"init": 803}, "kernel module"), ({"init": 804}, "forward-compat")],
+)
+def test_a_broken_driver(machine, setting, text):
+    assert text in only(machine.onnxruntime().wheels().driver(**setting), "driver-broken")[0]
+
+
+@pytest.mark.parametrize("value", ["-1"] if WINDOWS else ["", "-1"])
+def test_no_visible_device(machine, value):
+    machine.onnxruntime().wheels().driver().env["CUDA_VISIBLE_DEVICES"] = value
+    assert f"CUDA_VISIBLE_DEVICES is {value!r}" in only(machine, "no-device")[0]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ["device_id=2", "device_id=-1", "providers=[('CUDAExecutionProvider', {'device_id': '2'})]"],
+)
+def test_a_bad_device(machine, arguments):
+    message, _ = only(machine.onnxruntime().wheels().driver(gpus="86,89"), "bad-device", arguments)
+    assert "1: Stand-in 89" in message
+
+
+def test_no_memory_to_start(machine):
+    assert "nvidia-smi" in only(machine.onnxruntime().wheels().driver(init=2), "out-of-memory")[1]
+
+
+def test_pascal_with_a_cuda_13_build(machine):
+    message, fix = only(machine.onnxruntime(13).wheels(13).driver(gpus="61"), "gpu-unsupported")
+    assert "compute capability 6.1" in message and "sm_75, sm_80, sm_120" in message
+    assert '"onnxruntime-gpu>=1.19,<1.27"' in fix and '"nvidia-cudnn-cu12>=9,<9.11"' in fix
+    assert re.search("uninstall .*nvidia-cudnn-cu13", fix)  # Its files are in the way.
+
+
+def test_pascal_with_a_cudnn_that_dropped_it(machine):
+    machine.onnxruntime().wheels().driver(gpus="61")
+    (finding,) = machine.doctor()["findings"]
+    assert finding["code"] == "gpu-unsupported" and "cuDNN 9.12.0" in finding["message"]
+    assert finding["fix"].endswith('"nvidia-cudnn-cu12>=9,<9.11"')
+    assert codes(machine.refusal()) == ["gpu-unsupported"]
+    machine.add("cudnn-for-pascal", machine.wheel_folder("cudnn"))
+    assert codes(machine.refusal()) == ["provider-inactive"]  # As far as a stand-in gets.
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(
+    ("parent", "code"),
+    [(f"refusal({CONV!r})", "forked"), ("ortboot.preload()", "provider-inactive")],
+)
+def test_a_fork_after_a_session_but_not_after_a_preload(machine, parent, code):
+    findings = (
+        machine.onnxruntime()
+        .wheels()
+        .driver()
+        .run(f"""
+        import ortboot
+        {parent}
+        if not os.fork():
+            answer(refusal({CONV!r}))
+            os._exit(0)
+        os.wait()
+    """)
+    )
+    assert codes(findings) == [code]

@@ -1,0 +1,323 @@
+"""On a real GPU, with this environment's onnxruntime-gpu: pytest -m gpu
+
+A test that needs what the environment lacks (torch, or cuDNN as a wheel) is skipped.
+"""
+
+import collections
+import importlib.util
+import json
+import os
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+from machine import CONV, MATMUL, PROJECT, Machine, client_commands, codes, write
+
+import ortboot
+
+pytestmark = [pytest.mark.gpu, pytest.mark.linux]
+CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+PLAIN = f"onnxruntime.InferenceSession(model, providers=[{CUDA!r}])"
+COMPARE = f"""
+import numpy, onnxruntime
+from ortboot import _models
+assert sess.get_providers()[0] == {CUDA!r}
+if "_det_" in model:
+    import clients
+    image = numpy.pad(clients.page(), [(0, 1), (0, 0), (0, 0)], "edge") / 127.5 - 1
+    array = image.transpose(2, 0, 1)[None].astype("f")
+else:
+    shape = [size if isinstance(size, int) else 16 for size in sess.get_inputs()[0].shape]
+    array = numpy.random.default_rng(0).random(shape, "f")
+feed = {{sess.get_inputs()[0].name: array}}
+expected = onnxruntime.InferenceSession(model, providers=[{CPU!r}]).run(None, feed)
+assert numpy.abs(expected[0]).max() > 0.1
+difference = _models.difference(sess.run(None, feed), expected)
+assert difference < 0.01, difference
+answer([difference, loaded()])
+"""
+
+
+@pytest.fixture
+def host(tmp_path):
+    machine = Machine(tmp_path, None)
+    machine.env = dict(os.environ)
+    machine.path = [PROJECT, PROJECT / "tests", *filter(None, [os.environ.get("PYTHONPATH")])]
+    return machine
+
+
+@pytest.fixture(scope="module")
+def paths(tmp_path_factory):
+    import models
+
+    resnet = models.built(models.resnet50, tmp_path_factory.mktemp("models"))
+    return {"ResNet-50": resnet, "PP-OCR": models.pp_ocr("det")}
+
+
+@pytest.fixture(scope="module")
+def libraries_in_use():
+    return ortboot.diagnose(static=True).libraries
+
+
+def works(host, model, code):
+    difference, loaded = host.run(f"model = {model!r}\n{code}\n{COMPARE}")
+    assert_one_copy_of_each(loaded)
+    return difference, loaded
+
+
+def assert_one_copy_of_each(loaded):
+    stems = collections.Counter(Path(path).name.partition(".so")[0] for path in loaded)
+    assert max(stems.values()) == 1, loaded
+    for family in ("libcudnn", "libcublas"):
+        assert len({Path(path).parent for path in loaded if family in path}) <= 1, loaded
+
+
+def plain_provider(host):
+    return host.run(f"import onnxruntime; model = {CONV!r}; answer({PLAIN}.get_providers()[0])")
+
+
+def test_control_plain_onnxruntime_falls_back(host, libraries_in_use):
+    if (
+        any(library.source != "wheel" for library in libraries_in_use)
+        or Path("/usr/local/cuda/lib64").exists()
+    ):
+        pytest.skip("there is a system toolkit, so plain onnxruntime may work too")
+    assert plain_provider(host) == CPU
+
+
+@pytest.mark.parametrize("model", ["PP-OCR", "ResNet-50"])
+@pytest.mark.parametrize(
+    "way",
+    {
+        "session": "import ortboot; sess = ortboot.session(model); assert 'torch' not in sys.modules",
+        "drop-in": f"import ortboot as onnxruntime; sess = {PLAIN}",
+        "before": f"import ortboot, onnxruntime; sess = {PLAIN}; ortboot.verify(sess)",
+        "after": f"import onnxruntime, ortboot; sess = {PLAIN}",
+    }.items(),
+    ids=lambda way: way[0],
+)
+def test_real_models_match_the_cpu(host, paths, model, way):
+    difference, loaded = works(host, paths[model], way[1])
+    cudnn = {os.path.dirname(path) for path in loaded if "libcudnn" in path}
+    print(f"{model}, {way[0]}: difference {difference:.1e}, cuDNN from {cudnn}")
+
+
+@pytest.mark.parametrize(
+    "order",
+    [
+        "import torch, ortboot; sess = ortboot.session(model)",
+        "import ortboot; sess = ortboot.session(model); import torch",
+        f"import ortboot, onnxruntime, torch; sess = {PLAIN}",
+    ],
+    ids=["torch first", "torch last", "hook, then torch"],
+)
+def test_beside_torch(host, order):
+    if not importlib.util.find_spec("torch"):
+        pytest.skip("torch is not installed")
+    convolve = """
+x, w = torch.rand(1, 8, 32, 32), torch.rand(8, 8, 3, 3)
+assert torch.backends.cudnn.version()
+assert torch.allclose(torch.conv2d(x.cuda(), w.cuda()).cpu(), torch.conv2d(x, w), rtol=1e-2)
+"""
+    works(host, CONV, order + convolve)
+
+
+def test_bytes_external_data_and_what_is_left_behind(host):
+    import onnx
+
+    path = host.folder / "modèle 模型" / "model.onnx"
+    path.parent.mkdir()
+    onnx.save(onnx.load(CONV), path, save_as_external_data=True)
+    works(host, str(path), "import ortboot, pathlib; sess = ortboot.session(pathlib.Path(model))")
+    works(
+        host,
+        CONV,
+        f"""
+import ortboot, threading
+sess = ortboot.session(open(model, "rb").read(), device_id=0)
+assert type(sess) is ortboot.InferenceSession and threading.active_count() == 1
+search = lambda sess: sess.get_provider_options()[{CUDA!r}]["cudnn_conv_algo_search"]
+assert search(sess) == "HEURISTIC" or int(ortboot.__version__.split(".")[1]) < 20
+assert search(ortboot.session(model, provider_options=[dict(cudnn_conv_algo_search="DEFAULT")])) == "DEFAULT"
+assert search(ortboot.InferenceSession(model, providers=[{CUDA!r}])) == "EXHAUSTIVE"
+""",
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "last_line"),
+    [
+        ("'absent.onnx'", "FileNotFoundError"),
+        (repr(__file__), "InvalidProtobuf"),
+        (
+            f"{CONV!r}, provider_options=[dict(devic_id=0)]",
+            f"ValueError: {CUDA} has no option 'devic_id'",
+        ),
+        (
+            f"{CONV!r}, provider_options=[dict(gpu_mem_limit='2GB')]",
+            "'gpu_mem_limit' of CUDAExecutionProvider cannot be '2GB'",
+        ),
+    ],
+    ids=["missing", "not a model", "option name", "option value"],
+)
+def test_wrong_calls_get_their_own_error(host, arguments, last_line):
+    done = host.start("-c", f"import ortboot; ortboot.session({arguments}, allow_cpu=True)")
+    assert last_line in done.stderr.strip().splitlines()[-1]
+    assert "Falling back" not in done.stdout
+
+
+def test_a_model_with_no_node_on_the_gpu(host):
+    import onnx.parser
+
+    text = '<ir_version: 8, opset_import: ["": 17]> g(float[2, 2] x) => (float y) {y = Det(x)}'
+    onnx.save(onnx.parser.parse_model(text), path := host.folder / "det.onnx")
+    if not host.run("import onnxruntime as o; answer(hasattr(o, 'OrtEpAssignedNode'))"):
+        pytest.skip("this build cannot tell where nodes go")
+    assert codes(host.run(f"answer(refusal({str(path)!r}))")) == ["provider-inactive"]
+
+
+def test_doctor_when_sound(host, paths):
+    report = host.doctor(paths["PP-OCR"])
+    assert report["ok"] and "a MatMul and a Conv ran" in report["checks"][0]
+    assert report["cpu_nodes"] is not None or "CUDA 13" not in report["onnxruntime"]
+    assert codes(host.doctor(__file__)) == ["model-invalid"]
+
+
+def without(host, libraries, lost):
+    """Switch to an environment like this one, less the cuDNN files with `lost` in their names."""
+    if any(library.source != "wheel" for library in libraries):
+        pytest.skip("the libraries are not all wheels")
+    venv.create(host.folder / "venv", symlinks=True)
+    real, (site,) = (
+        Path(sysconfig.get_path("purelib")),
+        (host.folder / "venv").glob("lib/*/site-packages"),
+    )
+    opened = [real, real / "nvidia", real / "nvidia/cudnn", real / "nvidia/cudnn/lib"]
+    for folder in opened:
+        (site / folder.relative_to(real)).mkdir(exist_ok=True)
+        for path in folder.iterdir():
+            if path not in opened and lost not in path.name:
+                (site / path.relative_to(real)).symlink_to(path)
+    driver = host.run("from ortboot import _driver; answer(_driver.inspect().path)")
+    (host.root / "usr/lib64").mkdir(parents=True)
+    (host.root / "usr/lib64/libcuda.so.1").symlink_to(driver)
+    host.python, host.env["_ORTBOOT_ROOT"] = str(host.folder / "venv/bin/python"), str(host.root)
+
+
+@pytest.mark.parametrize("lost", ["cudnn", "cudnn_graph", "cudnn_heuristic"])
+def test_without_cudnn_or_a_part_of_it(host, libraries_in_use, lost):
+    if not any("libcudart.so.13" in library.name for library in libraries_in_use):
+        pytest.skip("this build links cuDNN")
+    without(host, libraries_in_use, lost)
+    (finding,) = host.refusal()
+    assert finding["code"] == "library-missing" and "cuDNN" in finding["message"]
+    assert f"lib{lost}.so.9" in finding["message"] and "nvidia-cudnn-cu13" in finding["fix"]
+    assert codes(host.doctor()) == ["library-missing"]
+    works(host, MATMUL, "import ortboot; sess = ortboot.session(model)")
+
+
+def test_no_visible_device(host):
+    host.env["CUDA_VISIBLE_DEVICES"] = ""
+    assert codes(host.refusal()) == codes(host.doctor()) == ["no-device"]
+    assert host.run("import ortboot; answer(ortboot.cuda_available())") is False
+
+
+def test_a_bad_device(host):
+    assert codes(host.refusal("device_id=99")) == ["bad-device"]
+
+
+@pytest.mark.parametrize(("model", "limit"), [("ResNet-50", 2**20), ("conv", 1024), ("dense", 1)])
+def test_too_low_a_memory_limit(host, paths, model, limit):
+    path = {**paths, "conv": CONV, "dense": MATMUL}[model]
+    (finding,) = host.run(
+        f"answer(refusal({path!r}, provider_options=[dict(gpu_mem_limit={limit})]))"
+    )
+    assert finding["code"] == "out-of-memory" and f"gpu_mem_limit={limit}" in finding["message"]
+
+
+@pytest.mark.parametrize(
+    ("parent", "expected"),
+    [
+        (f"sess = ortboot.session({CONV!r})", ["forked"]),
+        ("assert ortboot.preload().ok and ortboot.cuda_available() and ortboot.diagnose().ok", []),
+    ],
+    ids=["after a session", "after the safe calls"],
+)
+def test_fork(host, parent, expected):
+    child = f"if not os.fork():\n    answer(refusal({CONV!r}))\n    os._exit(0)\nos.wait()"
+    assert codes(host.run(f"import ortboot; {parent}\n{child}")) == expected
+
+
+@pytest.mark.parametrize("method", ["spawn", "fork"])
+def test_pools_serve_results(host, method):
+    program = f"""\
+import functools, multiprocessing, numpy, ortboot, onnxruntime, inside
+sess = functools.cache(lambda provider: ortboot.session({CONV!r}, providers=[provider]))
+def serve(value, provider={CUDA!r}):
+    return float(sess(provider).run(None, {{"input": numpy.full((1, 3, 32, 32), value, "f")}})[0].max())
+if __name__ == "__main__":
+    with multiprocessing.get_context({method!r}).Pool(4) as pool:
+        inside.answer([pool.map(serve, range(1, 17)), [serve(v, {CPU!r}) for v in range(1, 17)]])
+"""
+    actual, expected = host.answer(write(host.cwd / "pool.py", program))
+    assert actual == pytest.approx(expected, rel=0.01)
+
+
+def test_500_sessions_over_16_threads(host):
+    program = f"""
+        import gc, numpy, ortboot, onnxruntime
+        from concurrent.futures import ThreadPoolExecutor
+        model, feed = {CONV!r}, dict(input=numpy.ones((1, 3, 32, 32), "f"))
+        def one(_):
+            sess = MAKE
+            assert sess.get_providers()[0] == {CUDA!r} and numpy.isfinite(sess.run(None, feed)[0]).all()
+        def megabytes(count):
+            list(pool.map(one, range(count)))
+            gc.collect()
+            return int(open("/proc/self/statm").read().split()[1]) / 256
+        with ThreadPoolExecutor(16) as pool:
+            before = megabytes(64)
+            answer(megabytes(500) - before)
+    """
+    same = PLAIN[:-1] + ", provider_options=[dict(cudnn_conv_algo_search='HEURISTIC')])"
+    plain, ours = (
+        host.run(program.replace("MAKE", make)) for make in (same, "ortboot.session(model)")
+    )
+    print(f"growth over 500 sessions: plain {plain:.0f} MB, ortboot {ours:.0f} MB")
+    assert ours < plain + 32  # Either figure varies by about this much from run to run.
+
+
+@pytest.mark.parametrize("name", ["rapidocr", "rembg"])
+def test_real_clients_move_to_the_gpu(host, name):
+    plain, *boosted = (host.answer(*command) for command in client_commands(name))
+    assert plain["providers"] == [plain_provider(host)]
+    for outcome in boosted:
+        assert outcome["providers"] == [CUDA]
+        assert outcome["result"] == pytest.approx(plain["result"], rel=0.01) and plain["result"]
+        assert_one_copy_of_each(outcome["loaded"])
+    print(name, plain["providers"], "->", outcome["providers"], outcome["result"])
+
+
+def test_require_gpu_lets_a_gpu_session_through(host):
+    code = f"import onnxruntime as o, inside; inside.answer(o.InferenceSession({CONV!r}, providers=o.get_available_providers()).get_providers())"
+    assert CUDA in host.answer(
+        "-m", "ortboot", "run", "--require-gpu", write(host.cwd / "app.py", code)
+    )
+
+
+def test_bench_and_the_code_that_it_prints(host):
+    result = json.loads(
+        host.cli("bench", "--json", "--tune", "--seconds", "0.1", "--batch", "1,16").stdout
+    )
+    rows = [row for row in result["rows"] if row["provider"] == "CUDA"]
+    assert [row["ok"] and row["no_copy_ms"] > 0 for row in rows] == [True, True]
+    assert result["gpu_wins_from_batch"] in (1, 16) and rows[0]["new_shape_ms"] > rows[0]["p50_ms"]
+    assert [trial for trial in result["tuning"] if trial["error"]] == []
+    check = "import numpy; answer(run({'input': numpy.ones((1, 3, 224, 224), 'f')})[0].shape)"
+    assert host.run(result["code"] + check) == [1, 10]
+
+
+def test_bench_fails_a_row_with_wrong_outputs(host):
+    done = host.cli("bench", "--seconds", "0.01", "--tolerance", "1e-12")
+    assert done.returncode == 1 and "FAILED" in done.stdout and "wrong outputs" in done.stdout

@@ -1,0 +1,196 @@
+"""`import ortboot`: the hook, its guards, and the drop-in names."""
+
+import pytest
+from machine import CONV, PROJECT, write
+from standins import name
+
+COUNT_WARNINGS = """
+    import warnings
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        import ortboot, onnxruntime
+        import importlib; importlib.reload(ortboot); ortboot.InferenceSession
+    answer([[str(w.message) for w in caught if w.category is ortboot.OrtbootWarning], loaded()])
+"""
+
+
+def test_the_import_alone_brings_nothing(machine):
+    code = (
+        "import sys; before = set(sys.modules); import ortboot; print(*set(sys.modules) - before)"
+    )
+    imported = set(machine.onnxruntime().wheels().driver().start("-c", code).stdout.split())
+    assert imported - {"__future__"} == {"ortboot", "ortboot._hook"}
+
+
+@pytest.mark.parametrize(
+    "imports",
+    [
+        "import ortboot; import onnxruntime",
+        "import onnxruntime; import ortboot",
+        "import ortboot as ort; ort.InferenceSession",
+        "import ortboot; from onnxruntime.capi import _pybind_state",
+        "import ortboot, importlib; importlib.reload(ortboot); importlib.import_module('onnxruntime')",
+    ],
+)
+def test_importing_onnxruntime_preloads(machine, imports):
+    machine.onnxruntime().wheels().driver()
+    assert machine.run(f"{imports}\nanswer([links(), driver().standin_started()])") == [True, 0]
+
+
+def test_the_preload_comes_before_onnxruntimes_own_code(machine):
+    machine.onnxruntime().wheels().driver()
+    write(machine.capi / "_ld_preload.py", "import inside; assert inside.links()")
+    assert machine.start("-c", "import onnxruntime").returncode == 1
+    assert machine.start("-c", "import ortboot, onnxruntime").returncode == 0
+
+
+def test_probing_is_no_import(machine):
+    assert (
+        machine.onnxruntime()
+        .wheels()
+        .driver()
+        .run("""
+        import ortboot, importlib.util, inspect, pydoc
+        spec = importlib.util.find_spec("onnxruntime")
+        assert not hasattr(ortboot, "__wrapped__") and not hasattr(ortboot, "_pytestfixturefunction")
+        assert spec.loader.get_filename() == spec.origin
+        assert "onnxruntime" not in sys.modules and not loaded()
+        import onnxruntime
+        assert type(onnxruntime.__loader__).__name__ == "SourceFileLoader"
+        assert onnxruntime.__spec__.loader is onnxruntime.__loader__
+        assert importlib.reload(onnxruntime) is onnxruntime
+        answer(links())
+    """)
+    )
+
+
+def test_another_hook_that_asks_every_finder(machine):
+    assert (
+        machine.onnxruntime()
+        .wheels()
+        .driver()
+        .run("""
+        import importlib.util, ortboot
+        class Tracer:
+            busy = False
+            def find_spec(self, name, path=None, target=None):
+                if name == "onnxruntime" and not self.busy:
+                    self.busy = True
+                    try:
+                        return importlib.util.find_spec(name)
+                    finally:
+                        self.busy = False
+        sys.meta_path.insert(1, Tracer())
+        import onnxruntime
+        answer(links())
+    """)
+    )
+
+
+def test_the_switch(machine):
+    machine.onnxruntime().wheels().driver().env["ORTBOOT_DISABLE"] = "1"
+    assert machine.run("import ortboot, onnxruntime; answer(loaded())") == []
+    assert machine.run("import ortboot; ortboot.preload(); answer(links())")
+
+
+def test_with_no_driver_it_loads_nothing_and_says_nothing(machine):
+    assert machine.onnxruntime().wheels().run(COUNT_WARNINGS) == [[], []]
+
+
+def test_a_cpu_build_gets_no_warning(machine):
+    assert machine.driver().run(COUNT_WARNINGS) == [[], []]
+
+
+@pytest.mark.parametrize("cuda", [12, 13])
+def test_without_cudnn_it_warns_once_and_leaves_the_cpu_fallback_alone(machine, cuda):
+    machine.onnxruntime(cuda).wheels(cuda, without=["cudnn"]).driver()
+    (warning,), loaded = machine.run(COUNT_WARNINGS)
+    assert name("cudnn", 9) in warning and f"nvidia-cudnn-cu{cuda}" in warning
+    assert loaded == []
+    strict = machine.start("-W", "error", "-c", "import ortboot, onnxruntime")
+    assert strict.returncode == 0 and "OrtbootWarning" in strict.stderr
+
+
+def test_it_does_not_push_aside_the_cudnn_of_a_torch_for_another_cuda(machine):
+    machine.onnxruntime().torch(13).driver().env["CUDA_HOME"] = str(machine.toolkit("kit"))
+    (warning,), loaded = machine.run(COUNT_WARNINGS)
+    assert "torch's cuDNN" in warning and loaded == []
+    assert machine.preload()["links"]
+
+
+@pytest.mark.parametrize(("init", "loads"), [("0", True), ("100", False), ("crash", False)])
+def test_builds_that_crash_without_a_gpu_get_one_confirmed_elsewhere(machine, init, loads):
+    machine.onnxruntime(version="1.22.0").wheels().driver(init=init)
+    code = "import ortboot, onnxruntime; answer([links(), driver().standin_started()])"
+    assert machine.run(code) == [loads, 0]
+    assert machine.preload()["links"]
+
+
+def test_preload_is_idempotent(machine):
+    machine.onnxruntime().wheels().driver().env["CUDA_HOME"] = str(machine.toolkit("second"))
+    assert machine.run(
+        "import ortboot; a = ortboot.preload(); answer(a.ok and a == ortboot.preload())"
+    )
+
+
+def test_every_other_name_is_onnxruntimes(machine):
+    machine.run("""
+        import ortboot as ort, onnxruntime
+        public = [name for name in dir(onnxruntime) if not name.startswith("_")]
+        assert all(getattr(ort, name) is getattr(onnxruntime, name) for name in public)
+        assert ort.__version__ == onnxruntime.__version__
+        assert {"InferenceSession", "session"} <= set(dir(ort))
+        assert not hasattr(ort, "NoSuchName")
+        scope = {}
+        exec("from ortboot import *", scope)
+        assert scope["SessionOptions"] is onnxruntime.SessionOptions and scope["session"] is ort.session
+        assert set(scope) - set(public) == {"__builtins__", *ort._HOMES}
+
+        from ortboot.capi.onnxruntime_pybind11_state import Fail
+        import ortboot.datasets
+        assert Fail is onnxruntime.capi.onnxruntime_pybind11_state.Fail
+        assert ortboot.datasets is sys.modules["onnxruntime.datasets"]
+        assert ortboot.datasets.__spec__.name == "onnxruntime.datasets"
+        try:
+            import ortboot.no_such_module
+        except ModuleNotFoundError:
+            pass
+        else:
+            raise AssertionError
+    """)
+
+
+@pytest.mark.linux
+def test_quantization_and_its_submodules(machine):
+    assert machine.run("""
+        from ortboot.quantization import quantize_dynamic
+        from ortboot.quantization.calibrate import CalibrationMethod
+        import onnxruntime.quantization as real
+        answer(quantize_dynamic is real.quantize_dynamic and CalibrationMethod is real.CalibrationMethod)
+    """)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "ortboot.InferenceSession",
+        "from ortboot import InferenceSession",
+        f"ortboot.session({CONV!r})",
+    ],
+)
+def test_without_onnxruntime_the_error_says_what_to_install(machine, use):
+    hide = "sys.path[:] = [p for p in sys.path if not os.path.isdir(p + '/onnxruntime')]"
+    prelude = f"import os, sys, packaging, ortboot; {hide}; assert not hasattr(ortboot, 'x')"
+    last = machine.start("-c", f"{prelude}\n{use}").stderr.rpartition("Error: ")[2]
+    assert "onnxruntime is not installed" in last and "onnxruntime-gpu>=" in last
+
+
+@pytest.mark.linux
+def test_mypy_accepts_both_kinds_of_name(machine):
+    program = write(
+        machine.cwd / "program.py",
+        "import ortboot as ort\nort.InferenceSession('m'); ort.session('m')\nreveal_type(ort.preload().ok)",
+    )
+    machine.env["MYPYPATH"] = str(PROJECT)
+    done = machine.start("-m", "mypy", "--strict", "--follow-imports=silent", program)
+    assert done.returncode == 0 and 'bool"' in done.stdout, done.stdout

@@ -1,0 +1,168 @@
+"""session() and verify(), as far as they go without a GPU. test_gpu.py has the rest."""
+
+import copy
+import dataclasses
+import pickle
+import warnings
+from pathlib import Path
+
+import numpy
+import pytest
+from machine import CONV, MATMUL, codes
+
+import ortboot
+from ortboot import _verify
+
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+FEED = {"input": numpy.linspace(0, 1, 64, dtype="float32")[None]}
+
+
+@pytest.fixture
+def expected():
+    import onnxruntime
+
+    return onnxruntime.InferenceSession(MATMUL, providers=[CPU]).run(None, FEED)[0]
+
+
+def on_cpu(model, **options):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        sess = ortboot.session(model, allow_cpu=True, **options)
+    assert [(w.category, w.filename) for w in caught] == [(ortboot.OrtbootWarning, __file__)]
+    return sess
+
+
+@pytest.mark.parametrize("form", [str, Path, Path.read_bytes])
+def test_paths_and_bytes(tmp_path, expected, form):
+    path = tmp_path / "modèle 模型.onnx"
+    path.write_bytes(Path(MATMUL).read_bytes())
+    sess = on_cpu(form(path))
+    assert type(sess) is ortboot.InferenceSession and not sess._enable_fallback
+    assert "_create_inference_session" not in vars(sess)
+    numpy.testing.assert_allclose(sess.run(None, FEED)[0], expected)
+
+
+@pytest.mark.linux
+def test_external_data(tmp_path, expected):
+    import onnx
+
+    path = tmp_path / "model.onnx"
+    onnx.save(onnx.load(MATMUL), path, save_as_external_data=True, location="weights")
+    numpy.testing.assert_allclose(on_cpu(path).run(None, FEED)[0], expected)
+    (tmp_path / "weights").unlink()
+    with pytest.raises(Exception, match="weights") as raised:
+        ortboot.session(path)
+    assert not isinstance(raised.value, ortboot.OrtbootError)
+
+
+@pytest.mark.parametrize("allow_cpu", [False, True])
+def test_a_bad_model_is_never_a_gpu_problem(tmp_path, allow_cpu):
+    (tmp_path / "notes.onnx").write_text("not a model")
+    for model, kind, text in [
+        (tmp_path / "absent.onnx", "FileNotFoundError", "absent.onnx"),
+        (tmp_path, "IsADirectoryError", "folder"),
+        (tmp_path / "notes.onnx", "InvalidProtobuf", "notes.onnx"),
+        (b"not a model", "InvalidProtobuf", "(?i)protobuf"),
+        (None, "TypeError", "path or bytes"),
+    ]:
+        with pytest.raises(Exception, match=text) as raised:
+            ortboot.session(model, allow_cpu=allow_cpu)
+        assert type(raised.value).__name__ == kind
+
+
+@pytest.mark.parametrize(
+    ("arguments", "text"),
+    [
+        ({"providers": CUDA}, "must be a list"),
+        ({"providers": ["cuda"]}, f"Did you mean '{CUDA}'"),
+        ({"providers": [CUDA], "provider_options": [{}, {}]}, "one dict for each"),
+        ({"providers": [(CUDA, 1)]}, "name, dict"),
+        ({"providers": [(CUDA, {"device_id": 1})], "device_id": 0}, "contradicts"),
+        ({"device_id": "first"}, "whole number"),
+    ],
+)
+def test_wrong_calls(arguments, text):
+    with pytest.raises(ValueError, match=text):
+        ortboot.session(MATMUL, allow_cpu=True, **arguments)
+
+
+def test_the_callers_arguments_are_left_alone():
+    providers = [(CUDA, {"gpu_mem_limit": 2**30}), CPU]
+    before = copy.deepcopy(providers)
+    on_cpu(MATMUL, providers=providers, device_id=0)
+    assert providers == before
+
+
+def test_asking_for_the_cpu_gets_it_and_its_placement_is_read():
+    sess = ortboot.session(CONV, providers=[CPU])
+    assert sess.get_providers() == [CPU]
+    assert any("Gemm" in node for node in _verify.cpu_nodes(sess))
+
+
+def test_verify_refuses_a_cpu_session():
+    with pytest.raises(ortboot.GpuUnavailableError) as raised:
+        ortboot.verify(ortboot.InferenceSession(MATMUL, providers=[CPU]))
+    assert raised.value.findings[0].code == "cpu-build"
+
+
+@pytest.mark.parametrize("load", [str, lambda path: Path(path).read_bytes()])
+def test_operators_are_read_from_the_model_when_placement_is_unknown(load):
+    found = [_verify._operators_in_model(ortboot.InferenceSession(load(m))) for m in (CONV, MATMUL)]
+    assert found == [{"Conv", "GlobalAveragePool"}, set()]
+
+
+def test_errors_and_reports_pickle_and_are_frozen():
+    with pytest.raises(ortboot.OrtbootError) as raised:
+        ortboot.session(MATMUL)
+    again = pickle.loads(pickle.dumps(raised.value))
+    assert type(again) is ortboot.GpuUnavailableError
+    assert (again.findings, str(again)) == (raised.value.findings, str(raised.value))
+    assert str(again).startswith(again.findings[0].message)
+    assert str(pickle.loads(pickle.dumps(ortboot.OrtbootWarning("text")))) == "text"
+    report = ortboot.preload()
+    assert pickle.loads(pickle.dumps(report)) == report
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        report.ok = True
+
+
+def test_a_provider_that_stays_inactive_is_refused_and_nothing_is_left_behind(machine):
+    """All is in place, but this onnxruntime is a CPU build at heart, and falls back."""
+    findings, threads, contexts = (
+        machine.onnxruntime()
+        .wheels()
+        .driver()
+        .run(f"""
+        import threading
+        findings = refusal({CONV!r})
+        answer([findings, threading.active_count(), driver().standin_contexts()])
+    """)
+    )
+    assert (codes(findings), threads, contexts) == (["provider-inactive"], 1, 0)
+
+
+def test_cuda_does_not_start_for_a_missing_model(machine):
+    assert (
+        machine.onnxruntime()
+        .wheels()
+        .driver()
+        .run("""
+        import contextlib, ortboot
+        ortboot.preload()
+        with contextlib.suppress(FileNotFoundError):
+            ortboot.session("absent.onnx")
+        answer(driver().standin_started() == 0)
+    """)
+    )
+
+
+def test_allow_cpu_warns_once_where_the_import_would_warn_too(machine):
+    machine.onnxruntime().driver()
+    code = f"import ortboot; ortboot.session({CONV!r}, allow_cpu=True); import onnxruntime"
+    assert machine.start("-W", "always", "-c", code).stderr.count("OrtbootWarning") == 1
+
+
+@pytest.mark.parametrize("init", ["0", "crash"])
+def test_cuda_available_needs_a_kernel_to_have_run(machine, init):
+    machine.onnxruntime().wheels().driver(init=init)
+    done = machine.start("-c", "import ortboot; print(ortboot.cuda_available(), end='')")
+    assert (done.stdout, done.stderr) == ("False", "")

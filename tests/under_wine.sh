@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Runs the tests in Windows CPython under Wine: under_wine.sh [PYTEST_ARGUMENT...]
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+folder=${XDG_CACHE_HOME:-$HOME/.cache}/ortboot/wine-3.11
+tests/wine_python.sh "$folder"
+uv pip install --quiet --python-platform windows --python-version 3.11 \
+    --target "$folder/cpython/Lib/site-packages" \
+    onnxruntime packaging pefile pyelftools pytest pytest-xdist rich
+
+standins=$(mktemp -d)
+trap 'rm -rf "$standins"' EXIT
+python tests/standins.py "$standins"
+ORTBOOT_TEST_STANDINS=Z:$standins "$folder/python" -m pytest -p no:cacheprovider "$@"
