@@ -1,7 +1,5 @@
 """The installed onnxruntime and what it needs, read from its files without importing it."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys
@@ -13,9 +11,13 @@ from ._packages import Package
 from ._platform import host
 
 # Every one of these installs the folder `onnxruntime`, over whatever is there.
-_WHEELS = re.compile(
-    r"(onnxruntime|ort-nightly)(-(gpu|directml|openvino|training|rocm|migraphx|qnn|webgpu))?"
-)
+_FLAVOURS = ("gpu", "directml", "openvino", "training", "rocm", "migraphx", "qnn", "webgpu")
+_WHEELS = {
+    "onnxruntime",
+    "ort-nightly",
+    "ort-nightly-gpu",
+    *(f"onnxruntime-{f}" for f in _FLAVOURS),
+}
 
 
 class Build(NamedTuple):
@@ -62,7 +64,7 @@ def read() -> Build | None:
         return None
     folder = os.path.abspath(folders[0])
     siblings = _packages.in_site(os.path.dirname(folder), ("onnxruntime", "ort_nightly"))
-    packages = tuple(package for package in siblings if _WHEELS.fullmatch(package.name))
+    packages = tuple(package for package in siblings if package.name in _WHEELS)
     capi = os.path.join(folder, "capi")
     extensions = [
         path
@@ -73,7 +75,7 @@ def read() -> Build | None:
         return None  # A stray folder of that name, such as an uninstall leaves.
 
     source = read_text(os.path.join(folder, "__init__.py"))
-    versions = re.findall(r'^__version__ = "(.+)"', source, re.MULTILINE)
+    versions = [rest.partition('"')[0] for rest in source.split('\n__version__ = "')[1:]]
     build = Build(folder, [*versions, *(package.version for package in packages), ""][0], packages)
     provider = os.path.join(capi, host.PROVIDER.format("cuda"))
     if os.path.lexists(provider):

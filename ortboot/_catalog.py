@@ -1,7 +1,6 @@
 """What headers cannot say: which files belong together, what is opened lazily, who ships what."""
 
-from __future__ import annotations
-
+import functools
 from typing import NamedTuple
 
 from ._platform import host
@@ -70,6 +69,7 @@ class Group(NamedTuple):
     version: int | None
 
 
+@functools.cache
 def group_of(name: str) -> Group:
     stem, version = host.parse(name) or (name, None)
     owners = (family for prefix, family in _PARTS.items() if stem.startswith(prefix))

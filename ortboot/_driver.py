@@ -1,7 +1,5 @@
 """The NVIDIA driver and its GPUs, as the driver's own library reports them."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import re

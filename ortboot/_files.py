@@ -1,7 +1,5 @@
 """Reading files and folders that may be anything: cut off, hostile, a FIFO, unreadable."""
 
-from __future__ import annotations
-
 import os
 import re
 import stat
@@ -39,12 +37,12 @@ class Reader:
         except OSError as error:
             raise BadFileError(f"cannot be opened ({error.strerror})") from None
         status = os.fstat(self._fd)
-        self.size = status.st_size
+        self.size, self._names = status.st_size, (0, b"")
         if not stat.S_ISREG(status.st_mode):
             os.close(self._fd)
             raise BadFileError("is not a regular file")
 
-    def __enter__(self) -> Reader:
+    def __enter__(self) -> "Reader":
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -75,17 +73,24 @@ class Reader:
         return list(struct.iter_unpack(layout, self.read(offset, count * struct.calcsize(layout))))
 
     def string(self, offset: int) -> str:
-        text, end, _ = self.read(offset, min(MAX_NAME, self.size - offset)).partition(b"\0")
-        if not end:
+        # Names lie close together, so one read serves many.
+        start, block = self._names
+        if not start <= offset <= start + len(block) - MAX_NAME:
+            start, block = self._names = (
+                offset,
+                self.read(offset, min(2 * MAX_NAME, self.size - offset)),
+            )
+        end = block.find(b"\0", offset - start, offset - start + MAX_NAME)
+        if end < 0:
             raise BadFileError("has a corrupt header")
-        return text.decode(errors="replace")
+        return block[offset - start : end].decode(errors="replace")
 
 
-def read_bytes(path: str) -> bytes:
-    """The start of a file, up to MAX_READ bytes; nothing if it cannot be read."""
+def read_bytes(path: str, limit: int = MAX_READ) -> bytes:
+    """The start of a file, up to `limit` bytes; nothing if it cannot be read."""
     try:
         with Reader(path) as reader:
-            return reader.read(0, min(reader.size, MAX_READ))
+            return reader.read(0, min(reader.size, limit))
     except BadFileError:
         return b""
 

@@ -1,7 +1,5 @@
 """Where to look, in order of preference. Every source is recognised by its folders alone."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Iterable, Iterator

@@ -3,8 +3,6 @@
 Bounds: 100,000 headers, all inside the section. What cannot be read counts as unknown.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

@@ -3,8 +3,6 @@
 A finding with no fix is one that a change of packages cures. The caller fills that in.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

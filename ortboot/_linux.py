@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -20,12 +21,18 @@ assert sys.platform != "win32"
 _ARCH = os.uname().machine
 MACHINE = {"x86_64": 62, "aarch64": 183}.get(_ARCH)
 PROVIDER = "libonnxruntime_providers_{}.so"
+SUFFIX = ".so"
 DRIVER = "libcuda.so.1"
 SEARCH_PATH = "LD_LIBRARY_PATH"
 
 _NAME = re.compile(r"lib(.+?)\.so(?:\.([0-9]{1,9}))?(?:\.[0-9]+)*")
 _NVIDIA = ("libcu", "libnv", "libnccl", "libnpp")
 _NOT_OURS = ("libcuda.", "libnvidia-", "libcurl", "libcups")
+
+
+def candidates(names: list[str]) -> list[str]:
+    """The names in a folder that are worth a closer look. /usr/lib has thousands."""
+    return [name for name in names if name.startswith(_NVIDIA) and parse(name)]
 
 
 def parse(name: str) -> tuple[str, int | None] | None:
@@ -50,7 +57,7 @@ def needs(header: Header) -> list[str]:
 
 def entries(variable: str) -> list[str]:
     """The folders in a variable. Empty and relative entries, which mean "here", are dropped."""
-    typed = (entry.strip(" \"'") for entry in re.split("[:;]", os.environ.get(variable, "")))
+    typed = (entry.strip(" \"'") for entry in _split(os.environ.get(variable, "")))
     return [entry for entry in map(os.path.expanduser, typed) if os.path.isabs(entry)]
 
 
@@ -124,13 +131,14 @@ def finds_own_part(header: Header, folder: str, part: str) -> bool:
 def _search_path() -> set[str]:
     """LD_LIBRARY_PATH as the loader read it, at start-up, empty and relative entries included."""
     value = os.environ.get(SEARCH_PATH, "")
-    try:
-        with open("/proc/self/environ", "rb") as file:
-            match = re.search(rb"(?:^|\0)LD_LIBRARY_PATH=([^\0]*)", file.read())
-        value = os.fsdecode(match[1]) if match else value
-    except OSError:
-        pass
-    return set(re.split("[:;]", value)) if value else set()
+    with contextlib.suppress(OSError), open("/proc/self/environ", "rb") as file:
+        at_start = (b"\0" + file.read()).partition(b"\0LD_LIBRARY_PATH=")[2].partition(b"\0")[0]
+        value = os.fsdecode(at_start) or value
+    return set(_split(value)) if value else set()
+
+
+def _split(value: str) -> list[str]:
+    return value.replace(";", ":").split(":")
 
 
 def load(path: str, *, global_scope: bool = False) -> ctypes.CDLL:

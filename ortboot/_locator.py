@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 
 from . import _catalog, _folders, _packages
@@ -16,7 +17,7 @@ from ._planner import Copy, Fault, File
 from ._platform import host
 
 # cuda-12.4, nvidia/cu13, cudnn-9.1_cuda12-archive, CUDA/v12.4, CUDNN/v9.1/bin/12.4
-_CUDA_IN_PATH = re.compile(r"(?:(?<![a-z])cu(?:da)?[-_/]?v?|/bin/(?=[0-9]{2}\.))([1-9][0-9])")
+_CUDA_IN_PATH = r"(?:(?<![a-z])cu(?:da)?[-_/]?v?|/bin/(?=[0-9]{2}\.))([1-9][0-9])"
 
 
 def locate(build: Build, names: Iterable[str], failures: Mapping[str, str]) -> list[Copy]:
@@ -49,7 +50,7 @@ def locate(build: Build, names: Iterable[str], failures: Mapping[str, str]) -> l
 def _index(folder: str) -> dict[str, list[str]]:
     """The names in a folder, by family. Of several links to one file, the versioned come first."""
     index: dict[str, list[str]] = {}
-    names = filter(host.parse, listing(folder))
+    names = host.candidates(listing(folder))
     for name in sorted(names, key=lambda name: (name.endswith(".so"), len(name), name)):
         index.setdefault(group_of(name).family, []).append(name)
     return index
@@ -131,7 +132,11 @@ class _Search:
             self.packages[folder.site] = _packages.in_site(folder.site, ("nvidia_", "tensorrt"))
         wheel = _catalog.FAMILIES[group.family].wheel
         prefix = f"nvidia-{wheel}" if wheel else "tensorrt"
-        claims = [(p, p.files()) for p in self.packages[folder.site] if p.name.startswith(prefix)]
+        claims = [
+            (p, p.files(host.SUFFIX))
+            for p in self.packages[folder.site]
+            if p.name.startswith(prefix)
+        ]
         paths = [os.path.normpath(path) for path in paths]
         claims = [(p, sizes) for p, sizes in claims if not sizes or sizes.keys() & paths]
         if len(claims) > 1:
@@ -161,7 +166,7 @@ class _Search:
             # Further up, the names are the user's own, and tell nothing.
             below = os.path.relpath(folder.path, folder.site) if folder.site else None
             tail = (below or os.path.realpath(folder.path)).lower().split(os.sep)[-4:]
-            if majors := _CUDA_IN_PATH.findall("/" + "/".join(tail)):
+            if majors := re.findall(_CUDA_IN_PATH, "/" + "/".join(tail)):
                 return int(majors[-1])
         return self.build.cuda if folder.vouched else None
 
@@ -173,12 +178,15 @@ class _Search:
                 return Fault("unloadable", f"{name} {unreadable[name]}")
             if file.path in self.failures:
                 return Fault("unloadable", f"{name} does not load: {self.failures[file.path]}")
-        if os.path.basename(os.path.dirname(os.path.realpath(copy.main.path))) == "stubs":
+        real = copy.main.path if package else os.path.realpath(copy.main.path)
+        if os.path.basename(os.path.dirname(real)) == "stubs":
             return Fault("stub", "it is a stub, for linking only")
 
         expected = _catalog.core(copy.group)
         if package and expected:  # The wheel's own list knows the parts that ours does not.
-            shipped = (host.canonical(os.path.basename(path)) for path in package.files())
+            shipped = (
+                host.canonical(os.path.basename(path)) for path in package.files(host.SUFFIX)
+            )
             expected += [name for name in shipped if group_of(name) == copy.group]
         present = {*copy.files, *(os.path.basename(file.path) for file in copy.files.values())}
         if absent := [name for name in dict.fromkeys(expected) if name not in present]:
@@ -194,7 +202,8 @@ def _version(path: str, header: Header | None) -> str | None:
     """A release number, from the file's resources, its real name or NVIDIA's folder for it."""
     if header and header.version and header.version[:2] != (6, 14):  # 6.14 is NVIDIA's filler.
         return dotted(header.version)
-    match = re.search(r"\.so\.([0-9]+(?:\.[0-9]+){2,})$", os.path.realpath(path)) or re.search(
-        r"cudnn(?:\\v|-windows-x86_64-)([0-9]+(?:\.[0-9]+)+)", path, re.IGNORECASE
-    )
-    return match[1] if match else None
+    if sys.platform == "win32":
+        match = re.search(r"(?i)cudnn(?:\\v|-windows-x86_64-)([0-9]+(?:\.[0-9]+)+)", path)
+        return match[1] if match else None
+    version = os.path.basename(os.path.realpath(path)).partition(".so.")[2]
+    return version if version.count(".") >= 2 else None

@@ -1,7 +1,5 @@
 """Installed packages, from their .dist-info folders. `importlib.metadata` is too slow to import."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys
@@ -26,15 +24,16 @@ class Package(NamedTuple):
     @property
     def cuda(self) -> int | None:
         """The CUDA major in a name such as nvidia-cudnn-cu12."""
-        match = re.search(r"-cu([0-9]{2})\b", self.name)
-        return int(match[1]) if match else None
+        digits = self.name.rpartition("-cu")[2].partition("-")[0]
+        return int(digits) if digits.isdecimal() else None
 
-    def files(self) -> dict[str, int | None]:
-        """The size of each file that the package installed, by path."""
-        rows = (row.rsplit(",", 2) for row in read_text(f"{self.path}/RECORD").splitlines())
+    def files(self, suffix: str = "") -> dict[str, int | None]:
+        """The size of each file that the package installed, or of those with a suffix, by path."""
+        lines = read_text(f"{self.path}/RECORD").splitlines()
+        rows = (line.rsplit(",", 2) for line in lines if suffix in line)
         return {
             os.path.normpath(os.path.join(self.site, row[0].strip('"'))): (
-                int(row[2]) if re.fullmatch("[0-9]{1,18}", row[2]) else None
+                int(row[2]) if row[2].isdecimal() and len(row[2]) < 19 else None
             )
             for row in rows
             if len(row) == 3 and "\0" not in row[0]
@@ -46,7 +45,7 @@ class Package(NamedTuple):
 
 
 def normalise(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
+    return name.lower().replace("_", "-").replace(".", "-")
 
 
 def in_site(site: str, prefixes: str | tuple[str, ...] = "") -> list[Package]:

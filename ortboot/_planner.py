@@ -1,7 +1,5 @@
 """Chooses one coherent set of libraries out of many candidates. Pure: it touches nothing."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 

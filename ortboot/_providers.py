@@ -30,8 +30,10 @@ def normalise(
             case _:
                 raise ValueError(f"a provider is a name or a (name, dict) pair, not {entry!r}")
     for name in request.keys() & GPU if device_id is not None else ():
-        if str(request[name].setdefault("device_id", device_id)) != str(device_id):
+        if str(request[name].get("device_id", device_id)) != str(device_id):
             raise ValueError(f"device_id={device_id} contradicts the options of {name}")
+        if device_id != 0:  # That is the default, and naming it makes some builds log a warning.
+            request[name]["device_id"] = device_id
     return request
 
 

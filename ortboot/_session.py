@@ -77,11 +77,16 @@ def _verified(
     with early_start(_providers.device(request)) as start:
         survey = prepare(request, start)
         options = _verify.recording(options)
-        try:
-            sess = _create(model, options, _with_defaults(request, survey), kwargs)
-        except Exception as error:
-            _verify.translate(error, request)
-            raise
+        # The parts of cuDNN can load while the session is built.
+        expected = _verify.operators_in(model, 2**20) if CUDA in request else set()
+        with _meanwhile(lambda: _verify.load_for(expected, survey)) as begin:
+            if expected and survey.driver_works:
+                begin()
+            try:
+                sess = _create(model, options, _with_defaults(request, survey), kwargs)
+            except Exception as error:
+                _verify.translate(error, request)
+                raise
     _verify.check(sess, first, survey)
     return sess
 
@@ -124,12 +129,24 @@ def _up_front(survey: Survey) -> list[File]:
 
 
 @contextlib.contextmanager
+def _meanwhile(work: Callable[[], object]) -> Iterator[Callable[[], None]]:
+    """Gives a way to begin, on a thread, work that only saves time. The thread ends in here."""
+    thread = threading.Thread(target=work, name="ortboot")
+
+    def begin() -> None:
+        with contextlib.suppress(RuntimeError):  # No thread to be had: the work happens later.
+            thread.start()
+
+    try:
+        yield begin
+    finally:
+        if thread.ident:
+            thread.join()
+
+
+@contextlib.contextmanager
 def early_start(device_id: int) -> Iterator[Callable[[Survey], Survey]]:
     """Start CUDA on a thread, while this one loads libraries and imports onnxruntime."""
-    releases: list[Callable[[], None]] = []
-    thread = threading.Thread(
-        target=lambda: releases.append(_driver.open_context(device_id)), name="ortboot"
-    )
 
     def start(survey: Survey) -> Survey:
         survey, build = survey._replace(driver=_driver.inspect(), device_id=device_id), survey.build
@@ -138,17 +155,14 @@ def early_start(device_id: int) -> Iterator[Callable[[Survey], Survey]]:
         if build.crashes_without_gpu:  # Its libraries must stay unloaded until a GPU is seen.
             survey = survey._replace(driver=_driver.start())
         if survey.driver_works and not build.damage and survey.plan.has(survey.names(Role.LINK)):
-            with contextlib.suppress(RuntimeError):  # No thread to be had: CUDA starts later.
-                thread.start()
+            begin()
         return survey
 
-    try:
+    with (
+        contextlib.ExitStack() as releases,
+        _meanwhile(lambda: releases.callback(_driver.open_context(device_id))) as begin,
+    ):
         yield start
-    finally:
-        if thread.ident:
-            thread.join()
-        for release in releases:
-            release()
 
 
 def _with_defaults(request: Providers, survey: Survey) -> Providers:

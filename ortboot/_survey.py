@@ -1,7 +1,5 @@
 """Everything known before anything is loaded: the build, its needs, the plan and the driver."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from . import _build, _catalog, _driver, _driver_findings, _findings, _preloader, _survey
 from ._catalog import group_of
 from ._errors import GpuUnavailableError
+from ._files import MAX_READ, read_bytes
 from ._planner import File
 from ._providers import CUDA, GPU, Providers
 from ._report import Finding
@@ -75,54 +76,47 @@ def check(sess: InferenceSession, provider: str, survey: Survey) -> None:
 
     nodes = placement(sess)
     if nodes and not any(where == provider for where, _, _ in nodes):
-        operators = ", ".join(sorted({operator for _, operator, _ in nodes})[:8])
-        message = f"{provider} is active, but took none of this model's nodes ({operators})."
+        listed = ", ".join(sorted({operator for _, operator, _ in nodes})[:8])
+        message = f"{provider} is active, but took none of this model's nodes ({listed})."
         fix = (
             "Fix: export it with operators and types that the GPU supports, or pass allow_cpu=True."
         )
         raise GpuUnavailableError([Finding("provider-inactive", "error", message, fix)])
 
-    if CUDA in sess.get_providers():
-        _check_lazy_libraries(sess, nodes, survey)
-
-
-def _check_lazy_libraries(
-    sess: InferenceSession, nodes: list[tuple[str, str, str]] | None, survey: Survey
-) -> None:
-    """Load what the first run would open, so that it fails here if it is going to."""
+    if CUDA not in sess.get_providers():
+        return
     if nodes is None:
-        operators = _operators_in_model(sess)
+        model = getattr(sess, "_model_path", None) or getattr(sess, "_model_bytes", None) or b""
+        operators = operators_in(model, MAX_READ)
     else:
         operators = {operator for where, operator, _ in nodes if where == CUDA}
+    if findings := _findings.explain(load_for(operators, survey)):
+        raise GpuUnavailableError(findings)
+
+
+def load_for(operators: set[str], survey: Survey) -> Survey:
+    """Load what these operators would open at the first run, so that a failure shows now."""
     used = frozenset(family for family, users in _catalog.OPERATORS.items() if operators & users)
     compiles = "cudnn" in used or any(re.search("Attention|MoE|NBits", op) for op in operators)
+    families = {*used, *(["nvrtc"] if compiles else [])}
 
-    def first_run_files(survey: Survey) -> list[File]:
-        families = {*used, *(["nvrtc"] if compiles else [])}
+    def files(survey: Survey) -> list[File]:
         names = [n for n in survey.names(Role.LINK, Role.LAZY) if group_of(n).family in families]
         parts = [part for name in names for part in _catalog.core(group_of(name))]
         return _preloader.without_parts(survey, names + parts)
 
-    survey = _preloader.load_more(survey._replace(used=used), first_run_files)
-    if findings := _findings.explain(survey):
-        raise GpuUnavailableError(findings)
+    return _preloader.load_more(survey._replace(used=used), files)
 
 
-def _operators_in_model(sess: InferenceSession) -> set[str]:
-    """Which of the operators in question the model's bytes name, as a node's op_type field."""
-    fields = {
-        operator: b"\x22%c%s" % (len(operator), operator.encode())
-        for users in _catalog.OPERATORS.values()
-        for operator in users
-    }
-    pattern = re.compile(b"|".join(map(re.escape, fields.values())))
-    found = set(pattern.findall(getattr(sess, "_model_bytes", None) or b""))
-    try:
-        with open(getattr(sess, "_model_path", None) or "", "rb") as file:
-            found.update(pattern.findall(file.read(2**24)))  # Nodes come before the weights.
-    except OSError:
-        pass
-    return {operator for operator, field in fields.items() if field in found}
+def operators_in(model: str | bytes, limit: int) -> set[str]:
+    """Which users of lazily opened libraries the first bytes of a model name.
+
+    A model's nodes come before its weights, and each has its operator in field 4, with a length.
+    """
+    data = model[:limit] if isinstance(model, bytes) else read_bytes(model, limit)
+    users = set().union(*_catalog.OPERATORS.values())
+    named = re.findall(rb"\x22([\x03-\x1f])([A-Z][A-Za-z0-9]{2,30})", data)
+    return users & {text[: size[0]].decode() for size, text in named if len(text) >= size[0]}
 
 
 def translate(error: Exception, request: Providers) -> None:

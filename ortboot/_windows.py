@@ -20,6 +20,7 @@ assert sys.platform == "win32"
 _ARM = "(ARM64)" in sys.version
 MACHINE: int | None = 0xAA64 if _ARM else 0x8664
 PROVIDER = "onnxruntime_providers_{}.dll"
+SUFFIX = ".dll"
 DRIVER = "nvcuda.dll"
 SEARCH_PATH = "PATH"
 
@@ -30,6 +31,11 @@ _NO_ERROR_DIALOGS = 0x8003  # SEM_FAILCRITICALERRORS, SEM_NOGPFAULTERRORBOX, SEM
 
 _kernel32 = ctypes.WinDLL("kernel32")  # Our own instance, so that setting types disturbs nobody.
 _kernel32.GetCurrentProcess.restype = wintypes.HANDLE
+
+
+def candidates(names: list[str]) -> list[str]:
+    """The names in a folder that are worth a closer look."""
+    return [name for name in names if name.lower().endswith(SUFFIX)]
 
 
 def parse(name: str) -> tuple[str, int | None] | None:

@@ -59,9 +59,8 @@ class Setting(NamedTuple):
 
 
 _STEPS = {
-    "ortboot's defaults": Setting({}),
-    "EXHAUSTIVE search": Setting({"cudnn_conv_algo_search": "EXHAUSTIVE"}),
     "HEURISTIC search": Setting({"cudnn_conv_algo_search": "HEURISTIC"}),
+    "EXHAUSTIVE search": Setting({"cudnn_conv_algo_search": "EXHAUSTIVE"}),
     "DEFAULT search": Setting({"cudnn_conv_algo_search": "DEFAULT"}),
     "NHWC": Setting({"prefer_nhwc": "1"}),
     "IO binding": Setting({}, bound=True),

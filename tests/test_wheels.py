@@ -1,0 +1,222 @@
+"""Real wheels, gigabytes of them, on a machine with no GPU: pytest -m wheels
+
+CI runs those marked `ci`. benchmarks/matrix.py says what the environments need.
+"""
+
+import json
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import matrix
+import oracles
+import pytest
+import rows
+from environments import CACHE, CUDA, PROJECT, TENSORRT, WHEELS, Environment, call
+from machine import CONV, client_commands, codes
+
+pytestmark = [pytest.mark.wheels, pytest.mark.linux]
+RELEASES = {
+    11: ["1.12.0", "1.13.1", "1.14.1", "1.15.1", "1.16.3", "1.17.1", "1.18.1"],
+    12: ["1.19.2", "1.20.2", "1.21.1", "1.22.0", "1.23.2", "1.24.4", "1.25.1", "1.26.0"],
+    13: ["1.27.0", "1.28.0", "1.29.0", "1.30.0", "1.31.1", "1.32.0"],
+}
+MAIN_JOB = f"""
+import warnings, pathlib, numpy, ortboot
+findings = refusal({CONV!r})
+with warnings.catch_warnings(record=True) as caught:
+    warnings.simplefilter("always")
+    sess = ortboot.session(pathlib.Path({CONV!r}), allow_cpu=True)
+output = sess.run(None, dict(input=numpy.ones((1, 3, 8, 8), "f")))[0]
+answer([findings, sum(w.category is ortboot.OrtbootWarning for w in caught), output[0].tolist()])
+"""
+
+
+def each(table):
+    return [
+        pytest.param(row, marks=[pytest.mark.ci] * hasattr(row, "ci"), id=row.__name__)
+        for row in table
+    ]
+
+
+def ask(env, code=None, arguments=()):
+    variables = {"PYTHONPATH": str(PROJECT / "tests")}
+    done = env.run(*arguments or ["-c", f"from inside import *\n{code}"], variables=variables)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return json.loads(re.findall("ANSWER (.*)", done.stdout)[-1])
+
+
+def assert_main_job(env, expected_codes, before=""):
+    import numpy
+    from onnx.reference import ReferenceEvaluator
+
+    findings, warnings, output = ask(env, before + MAIN_JOB)
+    assert (codes(findings), warnings) == (expected_codes, 1)
+    (expected,) = ReferenceEvaluator(CONV).run(None, {"input": numpy.ones((1, 3, 8, 8), "f")})
+    assert output == pytest.approx(expected[0].tolist(), abs=1e-4)
+    return findings
+
+
+@pytest.fixture
+def env():
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+        yield Environment(Path(folder))
+
+
+@pytest.mark.parametrize("row", each(rows.LINUX + rows.WINDOWS))
+def test_row(row):
+    with matrix.built(row) as env:
+        assert env.works("ortboot") and env.works("control") and matrix.doctor(env)["ok"]
+        if row is not rows.conda_forge:  # That build has its own prefix on its run path.
+            assert not env.works("plain")
+        if row in rows.WINDOWS:
+            done = env.attempt("plain", CUDA)
+            assert re.search("[Ee]rror 126", (done.stdout + done.stderr).replace("\0", ""))
+        if hasattr(row, "ci"):
+            for file in [*env.libraries(env.site), *env.site.glob("onnxruntime/capi/*providers_*")]:
+                oracles.assert_agrees(file)
+
+
+@pytest.mark.parametrize("row", each(rows.DIAGNOSES + rows.REPAIRS))
+def test_fault(row):
+    with matrix.built(row) as env:
+        assert matrix.diagnoses(row, env)
+        assert row in rows.DIAGNOSES or matrix.repairs(env)
+
+
+@pytest.mark.parametrize("row", each(rows.LINUX[:3]))
+def test_each_extra_without_a_gpu(row):
+    with matrix.built(row) as env:
+        loaded = ask(env, "import ortboot; assert ortboot.preload(force=True).ok; answer(loaded())")
+        assert all(Path(path).is_relative_to(env.site / "nvidia") for path in loaded)
+        for stem in ("cublasLt", "cublas", "cudart", "cudnn", "cufft", "curand"):
+            assert f"lib{stem}.so" in str(loaded)
+        assert_main_job(env, ["driver-missing"])
+        result = json.loads(env.run("-m", "ortboot", "bench", "--json", "--seconds", "0.1").stdout)
+        assert codes(result) == ["driver-missing"] and result["rows"][0]["p50_ms"] > 0
+        if row is not rows.extra_cu11:
+            both = "import ortboot; ortboot.preload(force=True); ortboot.preload_dlls(); answer(loaded())"
+            assert ask(env, both) == loaded
+
+
+@pytest.mark.parametrize(("cuda", "version"), [(c, v) for c in RELEASES for v in RELEASES[c]])
+def test_every_release(env, cuda, version):
+    env.create(
+        f"onnxruntime-gpu=={version}", *WHEELS[cuda], python="3.10" if cuda == 11 else "3.11"
+    )
+    env.cudnn = 8 if cuda == 11 else 9
+    assert env.works("ortboot") and matrix.doctor(env)["findings"] == []
+    assert_main_job(env, ["driver-missing"])
+
+
+def test_1_22_does_not_crash(env):
+    rows.crashing(env)
+    make = f"answer(ort.InferenceSession({CONV!r}, providers=[{CUDA!r}]).get_providers())"
+    careless = env.run(
+        "-c", f"import onnxruntime as ort; ort.preload_dlls(); answer = print; {make}"
+    )
+    assert careless.returncode == -11
+    assert ask(env, f"import ortboot as ort; {make}") == ["CPUExecutionProvider"]
+    assert_main_job(env, ["driver-missing"], before="import ortboot; ortboot.preload(force=True)")
+
+
+def test_1_22_does_not_crash_with_a_driver_and_no_gpu(env, libraries):
+    rows.crashing(env)
+    env.variables.update(LD_LIBRARY_PATH=str(libraries / "driver"), STANDIN_INIT="100")
+    make = f"answer(ort.InferenceSession({CONV!r}, providers=[{CUDA!r}]).get_providers())"
+    assert ask(env, f"import ortboot as ort; {make}") == ["CPUExecutionProvider"]
+    assert_main_job(env, ["no-device"])
+
+
+def test_the_cause_that_an_old_build_swallows_is_recovered(env, libraries):
+    """The stand-in driver passes our checks, and then fails the real CUDA runtime."""
+    rows.extra_cu11(env)
+    env.variables["LD_LIBRARY_PATH"] = str(libraries / "driver")
+    (finding,) = assert_main_job(env, ["provider-inactive"])
+    assert "CUDA failure" in finding["message"]
+    done = env.run(
+        "-c", f"import ortboot; ortboot.session({CONV!r}, provider_options=[dict(typo=1)])"
+    )
+    assert done.stderr.endswith(f"ValueError: {CUDA} has no option 'typo'\n")
+
+
+def test_a_build_that_links_nothing_is_mended_after_its_import(env, libraries):
+    rows.slim_with_tensorrt(env)
+    env.variables["LD_LIBRARY_PATH"] = str(libraries / "driver")
+    for provider in (CUDA, TENSORRT):
+        code = f"import onnxruntime, ortboot; answer(refusal({CONV!r}, providers=[{provider!r}]))"
+        assert "CUDA failure" in ask(env, code)[0]["message"]
+
+
+@pytest.mark.parametrize(
+    "order",
+    [
+        "torch, ortboot; ortboot.preload(force=True)",
+        "ortboot; ortboot.preload(force=True); import torch",
+    ],
+)
+def test_with_a_real_torch_in_either_order(env, order):
+    rows.torch_and_another_cudnn(env)
+    version, loaded = ask(
+        env, f"import {order}; answer([torch.backends.cudnn.version(), loaded()])"
+    )
+    assert version == 90100 and all(Path(path).is_relative_to(env.site) for path in loaded)
+    assert len(loaded) == len({Path(path).name for path in loaded})
+
+
+def test_installed_from_a_wheel_and_from_a_git_url(env):
+    call("uv", "build", "--wheel", "--out-dir", env.folder, PROJECT)
+    for source in (next(env.folder.glob("*.whl")), f"git+{PROJECT.as_uri()}"):
+        shutil.rmtree(env.prefix, ignore_errors=True)
+        call("uv", "venv", "--no-project", "--python", "3.11", env.prefix)
+        env.install(f"ortboot @ {source}")
+        (first, *_) = ask(env, f"answer(refusal({CONV!r}))")
+        assert first["code"] == "onnxruntime-missing" and "onnxruntime-gpu>=" in first["fix"]
+        env.install(f"ortboot[cpu] @ {source}")
+        assert (
+            "onnxruntime-gpu>=" in assert_main_job(env, ["cpu-build", "driver-missing"])[0]["fix"]
+        )
+        env.uninstall("onnxruntime").install(f"ortboot[cu12] @ {source}")
+        assert_main_job(env, ["driver-missing"])
+        assert env.works("ortboot")
+        assert call(env.prefix / "bin/ortboot", "--version").startswith("ortboot 0.")
+
+
+def test_a_frozen_app_outlives_its_environment(env):
+    env.create(f"{PROJECT}[cu12]", "pyinstaller")
+    (env.folder / "app.py").write_text(f"""\
+import ctypes, ortboot
+print(ortboot.diagnose(static=True).ok, {{lib.source for lib in ortboot.preload(force=True).libraries}})
+print("parts", ctypes.CDLL("libcudnn.so.9").cudnnCnnVersionCheck())
+ortboot.InferenceSession({CONV!r}, providers=[{CUDA!r}])
+""")
+    done = env.run("-m", "PyInstaller", "app.py")
+    assert done.returncode == 0, done.stderr
+    shutil.rmtree(env.prefix)
+    done = subprocess.run([env.folder / "dist/app/app"], capture_output=True, text=True, env={})
+    assert "True {'bundle'}\nparts 0" in done.stdout and "CUDA failure 35" in done.stdout, (
+        done.stdout + done.stderr
+    )
+    files = [file.name for file in env.libraries(env.folder / "dist") if not file.is_symlink()]
+    assert len(files) == len(set(files))
+
+
+@pytest.mark.parametrize(
+    ("client", "packages"),
+    [
+        ("rapidocr", ["rapidocr==3.8.4"]),
+        ("rembg", ["rembg", "rapidocr==3.8.4"]),
+        ("fastembed", ["fastembed"]),
+        ("piper", ["piper-tts", "huggingface-hub"]),
+    ],
+)
+def test_real_clients_give_the_same_results(env, client, packages):
+    # These bring the CPU wheel, and the doctor's fix is how a user gets from there to the GPU's.
+    env.create(*packages, "scikit-image")
+    assert matrix.repairs(env)
+    plain, *others = (ask(env, arguments=command) for command in client_commands(client))
+    assert plain["result"] and plain["providers"] == ["CPUExecutionProvider"]
+    assert others == [plain, plain]
