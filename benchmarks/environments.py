@@ -125,7 +125,7 @@ class Environment:
         return linked and "PASSED" in self.attempt(way, "cudnn").stdout
 
     def driver(self):
-        """With no driver, a folder with a libcuda whose every call fails, if the build links one."""
+        """With no driver, a folder with a libcuda whose calls all fail, if the build links one."""
         from elftools.elf.elffile import ELFFile
 
         folder = self.folder / "no-driver"
@@ -162,7 +162,7 @@ def _linked(done):
     if "PASSED" in output or re.search(r"CUDA failure (35|100)\b", output):
         return True
     # These releases die in the provider's initialiser, which runs only once it has linked.
-    dies = re.search(r"CREATING 1\.(19|20|21|22)\.", output)
+    dies = re.search(r"CREATING 1\.(18|19|20|21|22)\.", output)
     return bool(dies) and done.returncode == -signal.SIGSEGV
 
 

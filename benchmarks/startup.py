@@ -25,13 +25,15 @@ import json
 peak = next(int(line.split()[1]) for line in open("/proc/self/status") if "VmHWM" in line)
 print(json.dumps({{"ms": ms, "MB": peak / 1024}}))
 """
-PLAIN = "import onnxruntime; sess = onnxruntime.InferenceSession(model, providers=['CUDAExecutionProvider'])"
+PLAIN = """import onnxruntime
+sess = onnxruntime.InferenceSession(model, providers=["CUDAExecutionProvider"])"""
 RUN = """
 import numpy
 sess.run(None, {{"input": numpy.ones({}, "float32")}})
 assert sess.get_providers()[0] == "CUDAExecutionProvider"
 """
 PRELOAD_DLLS = "import onnxruntime; onnxruntime.preload_dlls()"
+PRELOAD = "import ortboot; ortboot.preload(force=True); import onnxruntime"
 PATHFINDER = """\
 from cuda.pathfinder import load_nvidia_dynamic_lib
 for name in ("cudart", "cublasLt", "cublas", "curand", "cufft", "cudnn"):
@@ -75,7 +77,7 @@ def first_result(rounds):
 def imports(rounds):
     programs = {
         "import and `preload_dlls()`": PRELOAD_DLLS,
-        "`preload(force=True)` and import": "import ortboot; ortboot.preload(force=True); import onnxruntime",
+        "`preload(force=True)` and import": PRELOAD,
         "`import ortboot` alone": "import ortboot",
     }
     results = fresh.medians(

@@ -41,7 +41,7 @@ class Build(NamedTuple):
     @property
     def crashes_without_gpu(self) -> bool:
         """These segfault in the provider's initialiser if it links and no GPU works."""
-        return (1, 19) <= self.release <= (1, 22)
+        return (1, 18) <= self.release <= (1, 22)
 
     @property
     def wheels(self) -> list[Package]:

@@ -26,7 +26,7 @@ def preload(*, force: bool = False) -> Report:
     """Locate and load the libraries that onnxruntime needs, now, and say what was found.
 
     Idempotent and thread-safe. It does not start CUDA, so forking stays safe. With no working
-    driver it loads only what `import onnxruntime` needs, and on onnxruntime 1.19 to 1.22, which
+    driver it loads only what `import onnxruntime` needs, and on onnxruntime 1.18 to 1.22, which
     crash without a GPU, it first confirms one in a child process. `force=True` skips both guards,
     and does not look at the driver.
     """

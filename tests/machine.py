@@ -154,7 +154,7 @@ class Machine:
         return self.start("-m", "ortboot", *arguments, **options)
 
     def preload(self, before=""):
-        """The report of preload(force=True), whether the provider then links, and what is loaded."""
+        """The report of a forced preload, whether the provider then links, and what is loaded."""
         return self.run(f"{before}\nimport ortboot\nanswer(outcome(ortboot.preload(force=True)))")
 
     def refusal(self, arguments="", before=""):

@@ -90,7 +90,8 @@ def test_control_plain_onnxruntime_falls_back(host, libraries_in_use):
 @pytest.mark.parametrize(
     "way",
     {
-        "session": "import ortboot; sess = ortboot.session(model); assert 'torch' not in sys.modules",
+        "session": "import ortboot; sess = ortboot.session(model)\n"
+        "assert 'torch' not in sys.modules",
         "drop-in": f"import ortboot as onnxruntime; sess = {PLAIN}",
         "before": f"import ortboot, onnxruntime; sess = {PLAIN}; ortboot.verify(sess)",
         "after": f"import onnxruntime, ortboot; sess = {PLAIN}",
@@ -139,7 +140,8 @@ sess = ortboot.session(open(model, "rb").read(), device_id=0)
 assert type(sess) is ortboot.InferenceSession and threading.active_count() == 1
 search = lambda sess: sess.get_provider_options()[{CUDA!r}]["cudnn_conv_algo_search"]
 assert search(sess) == "HEURISTIC" or int(ortboot.__version__.split(".")[1]) < 20
-assert search(ortboot.session(model, provider_options=[dict(cudnn_conv_algo_search="DEFAULT")])) == "DEFAULT"
+chosen = ortboot.session(model, provider_options=[dict(cudnn_conv_algo_search="DEFAULT")])
+assert search(chosen) == "DEFAULT"
 assert search(ortboot.InferenceSession(model, providers=[{CUDA!r}])) == "EXHAUSTIVE"
 """,
     )
@@ -255,7 +257,8 @@ def test_pools_serve_results(host, method):
 import functools, multiprocessing, numpy, ortboot, onnxruntime, inside
 sess = functools.cache(lambda provider: ortboot.session({CONV!r}, providers=[provider]))
 def serve(value, provider={CUDA!r}):
-    return float(sess(provider).run(None, {{"input": numpy.full((1, 3, 32, 32), value, "f")}})[0].max())
+    feed = dict(input=numpy.full((1, 3, 32, 32), value, "f"))
+    return float(sess(provider).run(None, feed)[0].max())
 if __name__ == "__main__":
     with multiprocessing.get_context({method!r}).Pool(4) as pool:
         inside.answer([pool.map(serve, range(1, 17)), [serve(v, {CPU!r}) for v in range(1, 17)]])
@@ -271,7 +274,8 @@ def test_500_sessions_over_16_threads(host):
         model, feed = {CONV!r}, dict(input=numpy.ones((1, 3, 32, 32), "f"))
         def one(_):
             sess = MAKE
-            assert sess.get_providers()[0] == {CUDA!r} and numpy.isfinite(sess.run(None, feed)[0]).all()
+            assert sess.get_providers()[0] == {CUDA!r}
+            assert numpy.isfinite(sess.run(None, feed)[0]).all()
         def megabytes(count):
             list(pool.map(one, range(count)))
             gc.collect()
@@ -300,7 +304,10 @@ def test_real_clients_move_to_the_gpu(host, name):
 
 
 def test_require_gpu_lets_a_gpu_session_through(host):
-    code = f"import onnxruntime as o, inside; inside.answer(o.InferenceSession({CONV!r}, providers=o.get_available_providers()).get_providers())"
+    code = f"""\
+import onnxruntime as o, inside
+inside.answer(o.InferenceSession({CONV!r}, providers=o.get_available_providers()).get_providers())
+"""
     assert CUDA in host.answer(
         "-m", "ortboot", "run", "--require-gpu", write(host.cwd / "app.py", code)
     )

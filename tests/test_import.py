@@ -29,7 +29,7 @@ def test_the_import_alone_brings_nothing(machine):
         "import onnxruntime; import ortboot",
         "import ortboot as ort; ort.InferenceSession",
         "import ortboot; from onnxruntime.capi import _pybind_state",
-        "import ortboot, importlib; importlib.reload(ortboot); importlib.import_module('onnxruntime')",
+        "import ortboot, importlib as i; i.reload(ortboot); i.import_module('onnxruntime')",
     ],
 )
 def test_importing_onnxruntime_preloads(machine, imports):
@@ -52,7 +52,8 @@ def test_probing_is_no_import(machine):
         .run("""
         import ortboot, importlib.util, inspect, pydoc
         spec = importlib.util.find_spec("onnxruntime")
-        assert not hasattr(ortboot, "__wrapped__") and not hasattr(ortboot, "_pytestfixturefunction")
+        assert not hasattr(ortboot, "__wrapped__")
+        assert not hasattr(ortboot, "_pytestfixturefunction")
         assert spec.loader.get_filename() == spec.origin
         assert "onnxruntime" not in sys.modules and not loaded()
         import onnxruntime
@@ -143,7 +144,8 @@ def test_every_other_name_is_onnxruntimes(machine):
         assert not hasattr(ort, "NoSuchName")
         scope = {}
         exec("from ortboot import *", scope)
-        assert scope["SessionOptions"] is onnxruntime.SessionOptions and scope["session"] is ort.session
+        assert scope["SessionOptions"] is onnxruntime.SessionOptions
+        assert scope["session"] is ort.session
         assert set(scope) - set(public) == {"__builtins__", *ort._HOMES}
 
         from ortboot.capi.onnxruntime_pybind11_state import Fail
@@ -166,7 +168,8 @@ def test_quantization_and_its_submodules(machine):
         from ortboot.quantization import quantize_dynamic
         from ortboot.quantization.calibrate import CalibrationMethod
         import onnxruntime.quantization as real
-        answer(quantize_dynamic is real.quantize_dynamic and CalibrationMethod is real.CalibrationMethod)
+        assert quantize_dynamic is real.quantize_dynamic
+        answer(CalibrationMethod is real.CalibrationMethod)
     """)
 
 
@@ -189,7 +192,8 @@ def test_without_onnxruntime_the_error_says_what_to_install(machine, use):
 def test_mypy_accepts_both_kinds_of_name(machine):
     program = write(
         machine.cwd / "program.py",
-        "import ortboot as ort\nort.InferenceSession('m'); ort.session('m')\nreveal_type(ort.preload().ok)",
+        "import ortboot as ort\nort.InferenceSession('m'); ort.session('m')\n"
+        "reveal_type(ort.preload().ok)",
     )
     machine.env["MYPYPATH"] = str(PROJECT)
     done = machine.start("-m", "mypy", "--strict", "--follow-imports=silent", program)

@@ -80,7 +80,8 @@ def test_a_read_only_file_system_and_no_home(machine):
     jail = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "-"]
     if subprocess.run([*jail[:3], "true"]).returncode:
         pytest.skip("needs mount namespaces")
-    code = "import ortboot as o, onnxruntime, inside; print(inside.links(), o.diagnose(static=True).ok)"
+    code = "import ortboot as o, onnxruntime, inside\n"
+    code += "print(inside.links(), o.diagnose(static=True).ok)"
     done = subprocess.run(
         [*jail, machine.python, "-c", code],
         env=machine.environment(),

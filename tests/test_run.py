@@ -31,7 +31,7 @@ def test_arguments_input_and_exit_status(machine, form):
 def test_an_installed_command_of_another_environment(machine):
     """It has no ortboot, and gets none of our other packages either."""
     venv.create(other := machine.folder / "other", symlinks=True)
-    code = "import sys, importlib.util; print('ortboot' in sys.modules, importlib.util.find_spec('rich'))"
+    code = "import sys, importlib.util as u; print('ortboot' in sys.modules, u.find_spec('rich'))"
     write(machine.folder / "bin/tool", f"#!{other}/bin/python\n{code}").chmod(0o755)
     machine.env["PATH"] += f":{machine.folder / 'bin'}"
     project, machine.path = machine.path[1], []
@@ -41,7 +41,8 @@ def test_an_installed_command_of_another_environment(machine):
 
 def test_children_get_it_and_sitecustomize_still_runs(machine):
     write(machine.onnxruntime().wheels().driver().site / "sitecustomize.py", "MARK = 'theirs'")
-    child = "import onnxruntime, inside, sitecustomize as s, sys; print(inside.links(), s.MARK, '_startup' in str(sys.path))"
+    child = "import onnxruntime, inside, sitecustomize as s, sys; "
+    child += "print(inside.links(), s.MARK, '_startup' in str(sys.path))"
     write(
         machine.cwd / "parent.py",
         f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}])",
@@ -90,7 +91,8 @@ def test_require_gpu(machine, providers, then, refused):
 
 
 def test_require_gpu_catches_a_silent_fallback(machine):
-    code = f"import onnxruntime as rt; rt.InferenceSession({CONV!r}, providers=['CUDAExecutionProvider'])"
+    code = "import onnxruntime as rt\n"
+    code += f"rt.InferenceSession({CONV!r}, providers=['CUDAExecutionProvider'])"
     write(machine.onnxruntime().wheels().driver().cwd / "app.py", code)
     assert (
         "CUDAExecutionProvider is not active"

@@ -19,8 +19,8 @@ from machine import CONV, client_commands, codes
 
 pytestmark = [pytest.mark.wheels, pytest.mark.linux]
 RELEASES = {
-    11: ["1.12.0", "1.13.1", "1.14.1", "1.15.1", "1.16.3", "1.17.1", "1.18.1"],
-    12: ["1.19.2", "1.20.2", "1.21.1", "1.22.0", "1.23.2", "1.24.4", "1.25.1", "1.26.0"],
+    11: ["1.12.0", "1.13.1", "1.14.1", "1.15.1", "1.16.3", "1.17.1", "1.18.0", "1.18.1"],
+    12: ["1.19.2", "1.20.2", "1.21.1", "1.22.0", "1.23.0", "1.24.4", "1.25.1", "1.26.0"],
     13: ["1.27.0", "1.28.0", "1.29.0", "1.30.0", "1.31.1", "1.32.0"],
 }
 MAIN_JOB = f"""
@@ -98,7 +98,7 @@ def test_each_extra_without_a_gpu(row):
         result = json.loads(env.run("-m", "ortboot", "bench", "--json", "--seconds", "0.1").stdout)
         assert codes(result) == ["driver-missing"] and result["rows"][0]["p50_ms"] > 0
         if row is not rows.extra_cu11:
-            both = "import ortboot; ortboot.preload(force=True); ortboot.preload_dlls(); answer(loaded())"
+            both = "import ortboot as o; o.preload(force=True); o.preload_dlls(); answer(loaded())"
             assert ask(env, both) == loaded
 
 
@@ -110,6 +110,8 @@ def test_every_release(env, cuda, version):
     env.cudnn = 8 if cuda == 11 else 9
     assert env.works("ortboot") and matrix.doctor(env)["findings"] == []
     assert_main_job(env, ["driver-missing"])
+    guarded = ask(env, "from ortboot import _build; answer(_build.read().crashes_without_gpu)")
+    assert guarded == (env.attempt("control", CUDA).returncode == -11)
 
 
 def test_1_22_does_not_crash(env):
@@ -189,7 +191,8 @@ def test_a_frozen_app_outlives_its_environment(env):
     env.create(f"{PROJECT}[cu12]", "pyinstaller")
     (env.folder / "app.py").write_text(f"""\
 import ctypes, ortboot
-print(ortboot.diagnose(static=True).ok, {{lib.source for lib in ortboot.preload(force=True).libraries}})
+sources = {{library.source for library in ortboot.preload(force=True).libraries}}
+print(ortboot.diagnose(static=True).ok, sources)
 print("parts", ctypes.CDLL("libcudnn.so.9").cudnnCnnVersionCheck())
 ortboot.InferenceSession({CONV!r}, providers=[{CUDA!r}])
 """)

@@ -22,7 +22,9 @@ def test_the_premises(machine):
 
 
 def test_path_is_left_alone(machine):
-    code = "import ortboot; old = dict(os.environ); ortboot.preload(force=True); answer(old == os.environ)"
+    code = (
+        "import ortboot; e = {**os.environ}; ortboot.preload(force=True); answer(e == os.environ)"
+    )
     assert machine.onnxruntime().wheels().run(code)
 
 
