@@ -39,6 +39,9 @@ if check == "cudnn":
     parts = ["Graph", "Ops", "Cnn", "Adv"]
     if major == 8:
         parts = [kind + use for kind in parts[1:] for use in ("Infer", "Train")]
+        if way == "control":  # Up to 8.7, no path is enough: cuDNN aborts as it opens a part.
+            for part in () if WINDOWS else ("ops_infer", "cnn_infer"):
+                ctypes.CDLL(f"libcudnn_{part}.so.8")
     if not any(getattr(cudnn, f"cudnn{part}VersionCheck")() for part in parts):
         print("PASSED")
     if not WINDOWS:

@@ -120,6 +120,10 @@ def loaded() -> list[str]:
 
 def finds_own_part(header: Header, folder: str, part: str) -> bool:
     """Whether a library in `folder` that opens `part` by bare name gets the one beside itself."""
+    # A part of cuDNN 8.5 to 8.7 probes for libcuda.so or libnvrtc.so as it starts. If cuDNN itself
+    # is opening that part, it takes the leftover dlerror() for its own, and aborts the process.
+    if part.startswith("libcudnn") and part.endswith(".so.8"):
+        return False
     if header.runpath[:1] not in (("$ORIGIN",), ("${ORIGIN}",), ("$ORIGIN/",)):
         return False
     # LD_LIBRARY_PATH outranks the run path, and may hold another release's part.

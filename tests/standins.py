@@ -80,14 +80,17 @@ def _cudnn(folder, version, kernels, cnn_needs=(), runpath=True):
     """Like the real one, it opens its parts by bare name. missing_parts() counts the failures."""
     first, *rest = [name(f"cudnn_{part}", version) for part in PARTS[version]]
     base = _compile(folder, first, kernels=kernels, runpath=runpath)
+    # As in 8.7: a part looks for an optional library, and cuDNN judges by dlerror().
+    probe = '__attribute__((constructor)) static void start(void) { dlopen("libnvrtc.so", 1); }'
+    probe = f"#include <dlfcn.h>\n{probe}" if version == 8 and not WINDOWS else ""
     for file in rest:
         needs = [base, *(cnn_needs if "cnn" in file else ())]
-        _compile(folder, file, needs, kernels=kernels, runpath=runpath)
+        _compile(folder, file, needs, probe, kernels=kernels, runpath=runpath)
     opens = "".join(f' + !OPEN("{file}")' for file in (first, *rest))
     if WINDOWS:
         code = "#include <windows.h>\n#define OPEN LoadLibraryA\n"
     else:
-        code = "#include <dlfcn.h>\n#define OPEN(name) dlopen(name, RTLD_NOW)\n"
+        code = "#include <dlfcn.h>\n#define OPEN(name) (dlopen(name, RTLD_NOW) && !dlerror())\n"
     code += f"int missing_parts(void) {{ return 0{opens}; }}"
     return _compile(folder, name("cudnn", version), code=code, runpath=runpath)
 
