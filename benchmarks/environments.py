@@ -159,11 +159,12 @@ class Environment:
 
 def _linked(done):
     output = (done.stdout + done.stderr).replace("\0", "")
-    if "PASSED" in output or re.search(r"CUDA failure (35|100)\b", output):
+    if "PASSED" in output or re.search(r"CUDA failure (35|100|801)\b", output):
         return True
-    # These releases die in the provider's initialiser, which runs only once it has linked.
+    # These releases fail in the provider's initialiser, which runs only once it has linked. On
+    # Windows, its C++ exception comes back as the loader's error code.
     dies = re.search(r"CREATING 1\.(18|19|20|21|22)\.", output)
-    return bool(dies) and done.returncode == -signal.SIGSEGV
+    return bool(dies) and (done.returncode == -signal.SIGSEGV or f"error {0xE06D7363}" in output)
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import marshal
 import os
@@ -9,6 +10,7 @@ import re
 import signal
 import subprocess
 import sys
+import threading
 from typing import Any, NamedTuple
 
 from ._driver import Driver, Gpu
@@ -38,6 +40,7 @@ def run(task: dict[str, Any], time_limit: float = TIME_LIMIT) -> Outcome:
     try:
         child = subprocess.Popen(
             command,
+            bufsize=0,
             stdin=pipe,
             stdout=pipe,
             stderr=pipe,
@@ -46,24 +49,42 @@ def run(task: dict[str, Any], time_limit: float = TIME_LIMIT) -> Outcome:
         )
     except OSError as error:
         return Outcome({}, f"could not start ({error})")
+    output, log = bytearray(), bytearray()
+    # Not communicate(): it waits for the pipes to close, and a helper that a library has started
+    # may hold them long after the probe has ended.
+    readers = [
+        threading.Thread(target=_relay, args=arguments, daemon=True)
+        for arguments in ((child.stdout, output, child.stdin, request), (child.stderr, log))
+    ]
     try:
-        output, log = child.communicate(request, time_limit)
-        failure = _death(child.returncode)
+        for reader in readers:
+            reader.start()
+        failure = _death(child.wait(time_limit))
     except subprocess.TimeoutExpired:
         failure = f"hung for {time_limit:g} s"
-        child.kill()
-        try:
-            output, log = child.communicate(timeout=2)
-        except subprocess.TimeoutExpired as stuck:  # In the kernel, or its pipes were passed on.
-            output, log = stuck.stdout or b"", stuck.stderr or b""
     finally:
         child.kill()
+        with contextlib.suppress(subprocess.TimeoutExpired):  # It may be stuck in the kernel.
+            child.wait(2)
+    for reader in readers:
+        reader.join(1)
 
     said: dict[str, Any] = {}
-    for message in re.findall(rb"^ortboot: (\{.*\})\r?$", output, re.MULTILINE):
+    for message in re.findall(rb"^ortboot: (\{.*\})\r?\n", bytes(output), re.MULTILINE):
         said.update(json.loads(message))
     text = re.sub(r"\x1b\[[0-9;]*m|\0", "", log.decode(errors="replace"))
     return Outcome(said, None if said.get("done") else failure, text)
+
+
+def _relay(source: Any, into: bytearray, sink: Any = None, request: bytes = b"") -> None:
+    """Send the request, if there is one, and then gather what comes back, as it comes."""
+    if sink:
+        with contextlib.suppress(OSError), sink:
+            while request:
+                request = request[sink.write(request) :]
+    with source:
+        while chunk := source.read(65536):
+            into += chunk
 
 
 def start_driver(driver: Driver) -> Driver:

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable
 
 from . import _build, _driver, _findings, _hook, _survey
-from ._catalog import group_of
+from ._catalog import VISUAL_CPP, group_of
 from ._driver import Driver
 from ._errors import OrtbootWarning
 from ._planner import Copy, File
@@ -169,7 +169,12 @@ def report(survey: Survey, findings: list[Finding]) -> Report:
             if not file.self_loading or file.loaded or file.path in _loaded
         ),
         findings=tuple(findings),
-        passed_over=tuple(library(copy, copy.main, why.text) for copy, why in plan.passed_over),
+        passed_over=tuple(
+            library(copy, copy.main, why.text)
+            for copy, why in plan.passed_over
+            # Every Windows has a dozen spare copies of this runtime, which would hide the rest.
+            if not (why.kind == "second" and copy.group.family in VISUAL_CPP)
+        ),
         onnxruntime=build and f"{build}{f', for CUDA {build.cuda}' if build.cuda else ''}",
         driver=survey.driver and str(survey.driver),
         gpus=_findings.describe_gpus(survey),
