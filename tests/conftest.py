@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import standins
-from machine import Machine
+from machine import PROJECT, Machine
 
 collect_ignore = ["test_wheels.py", "test_gpu.py"] if "ORTBOOT_TEST_STANDINS" in os.environ else []
 
@@ -25,3 +25,12 @@ def libraries(tmp_path_factory):
 @pytest.fixture
 def machine(tmp_path, libraries):
     return Machine(tmp_path, libraries)
+
+
+@pytest.fixture
+def host(tmp_path):
+    """This environment as it is, with its real driver and libraries."""
+    machine = Machine(tmp_path, None)
+    machine.env = dict(os.environ)
+    machine.path = [PROJECT, PROJECT / "tests", *filter(None, [os.environ.get("PYTHONPATH")])]
+    return machine

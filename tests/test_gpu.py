@@ -12,7 +12,7 @@ import venv
 from pathlib import Path
 
 import pytest
-from machine import CONV, MATMUL, PROJECT, Machine, client_commands, codes, write
+from machine import CONV, MATMUL, client_commands, codes, write
 
 import ortboot
 
@@ -37,14 +37,6 @@ difference = _models.difference(sess.run(None, feed), expected)
 assert difference < 0.01, difference
 answer([difference, loaded()])
 """
-
-
-@pytest.fixture
-def host(tmp_path):
-    machine = Machine(tmp_path, None)
-    machine.env = dict(os.environ)
-    machine.path = [PROJECT, PROJECT / "tests", *filter(None, [os.environ.get("PYTHONPATH")])]
-    return machine
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,56 @@
+"""The documents' examples run, and what they list is what there is."""
+
+import re
+
+import pytest
+from machine import CONV, PROJECT, put, write
+
+PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+TEXTS = {page: page.read_text("utf-8") for page in PAGES}
+EXAMPLES = [
+    pytest.param(code, id=f"{page.stem}-{index}")
+    for page, text in TEXTS.items()
+    for index, code in enumerate(re.findall(r"(?s)```python\n(.*?)```", text))
+]
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("code", EXAMPLES)
+def test_examples_without_a_gpu(machine, code):
+    put(CONV, machine.cwd / "model.onnx")
+    write(machine.site / "rembg.py", "import onnxruntime")
+    done = machine.start("-c", code)
+    if re.search(r"(?m)^sess = ortboot\.session", code):
+        assert "GpuUnavailableError: onnxruntime" in done.stderr and "Fix" in done.stderr
+    else:
+        assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("code", EXAMPLES)
+def test_examples_on_a_gpu(host, code):
+    put(CONV, host.cwd / "model.onnx")
+    provider = host.run(f"{code}\nanswer(sess.get_providers()[0] if 'sess' in dir() else None)")
+    assert provider == ("CUDAExecutionProvider" if "sess =" in code else None)
+
+
+def test_ci_runs_the_readmes_test_command():
+    (command,) = re.findall(r"(?m)^python3 .*pytest.*$", TEXTS[PAGES[0]])
+    assert command in (PROJECT / ".ci/run").read_text().splitlines()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", TEXTS[page]):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            titles = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8"))
+            assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+def test_every_finding_code_is_listed():
+    source = "".join(path.read_text("utf-8") for path in PROJECT.glob("ortboot/*.py"))
+    made = re.findall(r'(?:Finding\(|error\(|code\b.* = \(?)\s*"([a-z-]+)"', source)
+    listed = re.findall(r"(?m)^\| `([a-z-]+)` \|", TEXTS[PROJECT / "docs/troubleshooting.md"])
+    assert set(made) == set(listed)
