@@ -58,14 +58,14 @@ def test_an_import_that_crashes(machine):
 
 
 def test_a_helper_that_outlives_the_probe_is_not_waited_for(machine):
-    release = machine.folder / "release"
-    helper = f"import os, time\nwhile not os.path.exists({str(release)!r}): time.sleep(0.1)"
+    hold = write(machine.folder / "hold", "")
+    helper = f"import os, time\nwhile os.path.exists({str(hold)!r}): time.sleep(0.1)"
     start = f"import subprocess, sys; subprocess.Popen([sys.executable, '-c', {helper!r}], "
     write(machine.onnxruntime().wheels().site / "daemon.py", start + "stderr=2)")
     try:  # To wait for the helper, or for the time limit, would overrun the test's own limit.
         assert machine.doctor("--static", "--import", "daemon", "--timeout", "9999")["ok"]
     finally:
-        release.touch()
+        hold.unlink()
 
 
 def test_diagnose_leaves_the_calling_process_alone(machine):
