@@ -116,6 +116,8 @@ def wanted(survey: Survey, *, unasked: bool = False) -> list[str]:
     # at the first convolution, or a cuDNN that its torch will refuse.
     if unasked and (survey.missing(fatal=True) or survey.torch_cudnn_displaced):
         safe = False
+    if not survey.plan.has(survey.names(Role.IMPORT)):
+        return []  # Half a runtime helps nobody, and may not fit the other half that is loaded.
     if not safe:
         return survey.names(Role.IMPORT)
     spare = survey.names(Role.SPARE)
