@@ -77,7 +77,8 @@ def test_row(row):
             assert re.search("[Ee]rror 126", (done.stdout + done.stderr).replace("\0", ""))
         if hasattr(row, "ci"):
             for file in [*env.libraries(env.site), *env.site.glob("onnxruntime/capi/*providers_*")]:
-                oracles.assert_agrees(file)
+                if not file.name.startswith("cudart32"):  # The reader refuses 32-bit DLLs.
+                    oracles.assert_agrees(file)
 
 
 @pytest.mark.parametrize("row", each(rows.DIAGNOSES + rows.REPAIRS))
