@@ -24,6 +24,7 @@ class Build(NamedTuple):
     folder: str
     version: str
     packages: tuple[Package, ...] = ()
+    extension: str | None = None  # The path of its compiled Python module.
     provider: str | None = None  # The CUDA provider's path. A CPU build has none.
     cuda: int | None = None
     import_needs: tuple[str, ...] = ()
@@ -49,9 +50,14 @@ class Build(NamedTuple):
         return [package for package in self.packages if package.installer != "conda"]
 
     def numpy_is_too_new(self) -> bool:
-        """Builds before 1.19 are compiled against NumPy 1, and do not import under NumPy 2."""
+        """Under NumPy 2, a build for NumPy 1 fails to import, or (up to 1.16) crashes in run()."""
+        if not self.extension or self.release >= (1, 19):
+            return False
         numpy = _packages.everywhere().get("numpy")
-        return bool(numpy and () < self.release < (1, 19) and numbers(numpy.version) >= (2,))
+        if not numpy or numbers(numpy.version) < (2,):
+            return False
+        with open(self.extension, "rb") as stream:  # An old release may have been rebuilt for 2.
+            return b"numpy._core._multiarray_umath" not in stream.read()
 
     def __str__(self) -> str:
         return f"onnxruntime{'-gpu' if self.provider else ''} {self.version}".strip()
@@ -104,6 +110,7 @@ def _with_extension(build: Build, path: str) -> Build:
     header = _header(path)
     known = (*_catalog.FAMILIES, *_catalog.VISUAL_CPP)
     return build._replace(
+        extension=path,
         import_needs=tuple(n for n in host.needs(header) if _catalog.group_of(n).family in known),
         # Visual C++ 14.40 changed std::mutex in a way that crashes on any older runtime.
         visual_cpp=(14, 40) if header.linker >= (14, 40) else (),

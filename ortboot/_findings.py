@@ -28,6 +28,8 @@ def explain(survey: Survey) -> list[Finding]:
                 found += _unsupported(survey, "cudnn")
         if survey.import_error is not None and survey.plan.has(survey.names(Role.IMPORT)):
             found.insert(0, _import_failure(build, survey.import_error))
+        elif build.numpy_is_too_new():
+            found.insert(0, _import_failure(build, ""))
     return _with_fix(survey, found)
 
 
@@ -138,7 +140,8 @@ def _import_failure(build: Build, text: str) -> Finding:
         cause, fix = "it is built for NumPy 1, and NumPy 2 is installed", _PACKAGES
     else:
         cause, fix = "it, or a package that it needs, is broken", _PACKAGES
-    return error("import-failed", f"{build} cannot be imported: {cause}.", text.strip(), fix=fix)
+    state = "cannot be imported" if text else "cannot run"
+    return error("import-failed", f"{build} {state}: {cause}.", text.strip(), fix=fix)
 
 
 def _unsupported(survey: Survey, of: Literal["provider", "cudnn"]) -> list[Finding]:

@@ -95,6 +95,10 @@ def _load_files(files: list[File], survey: Survey) -> tuple[str, str] | None:
         try:
             if global_scope or not file.loaded:
                 host.load(file.path, global_scope=global_scope)
+            if global_scope:
+                # The provider asks for versioned symbols of a library that it does not link. glibc
+                # aborts unless that library has been opened by its bare name too.
+                host.load(file.name, global_scope=True)
         except OSError as error:
             return file.path, str(error)
         if not file.loaded:

@@ -140,7 +140,6 @@ def test_the_cpu_wheel_on_a_machine_with_a_gpu(machine, driver, gpu, wanted):
 @pytest.mark.parametrize(
     ("version", "error", "cause", "cure"),
     [
-        ("1.18.1", "numpy.core.multiarray failed to import", "NumPy 2", '"numpy<2"'),
         ("1.26.0", "libstdc++.so.6: version `GLIBCXX_3.4.29' not found", "libstdc++", "libstdcxx"),
         ("1.26.0", "DLL load failed while importing", "Visual C++", "VCRedist"),
         ("1.16.3", "cannot enable executable stack", "glibc 2.41", "GLIBC_TUNABLES"),
@@ -152,6 +151,18 @@ def test_a_failed_import_is_told_by_its_cause(machine, version, error, cause, cu
     write(machine.capi / "_pybind_state.py", f"raise ImportError({error!r})")
     message, fix = only(machine, "import-failed")
     assert cause in message and error in message and cure in fix
+
+
+@pytest.mark.parametrize("imports", [True, False])
+def test_a_build_for_numpy_1(machine, imports):
+    machine.onnxruntime(version="1.18.1").wheels().driver().package("numpy", "2.1.0")
+    (extension,) = machine.capi.glob("onnxruntime_pybind11_state*")
+    name = b"numpy._core._multiarray_umath"
+    write(extension, extension.read_bytes().replace(name, b"numpy.core._multiarray_umath\0"))
+    if not imports:
+        write(machine.capi / "_pybind_state.py", "raise ImportError")
+    message, fix = only(machine, "import-failed")
+    assert "NumPy 2" in message and '"numpy<2"' in fix
 
 
 def test_no_driver(machine):

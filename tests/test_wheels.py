@@ -136,7 +136,7 @@ def test_1_22_does_not_crash_with_a_driver_and_no_gpu(env, libraries):
 
 def test_the_cause_that_an_old_build_swallows_is_recovered(env, libraries):
     """The stand-in driver passes our checks, and then fails the real CUDA runtime."""
-    rows.extra_cu11(env)
+    rows.cuda_11(env, "1.17.1")
     env.variables["LD_LIBRARY_PATH"] = str(libraries / "driver")
     (finding,) = assert_main_job(env, ["provider-inactive"])
     assert "CUDA failure" in finding["message"]
