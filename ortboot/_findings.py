@@ -140,8 +140,9 @@ def _import_failure(build: Build, text: str) -> Finding:
         cause, fix = "it is built for NumPy 1, and NumPy 2 is installed", _PACKAGES
     else:
         cause, fix = "it, or a package that it needs, is broken", _PACKAGES
-    state = "cannot be imported" if text else "cannot run"
-    return error("import-failed", f"{build} {state}: {cause}.", text.strip(), fix=fix)
+    if not text:
+        return error("import-failed", f"{build} would crash at its first run: {cause}.", fix=fix)
+    return error("import-failed", f"{build} cannot be imported: {cause}.", text.strip(), fix=fix)
 
 
 def _unsupported(survey: Survey, of: Literal["provider", "cudnn"]) -> list[Finding]:
