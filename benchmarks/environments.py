@@ -119,10 +119,14 @@ class Environment:
         script = Path(__file__).with_name("attempt.py")
         return self.run("-c", script.read_text(), way, check, self.name(MODEL), variables=variables)
 
+    def outcome(self, way):
+        """A pass is when each provider links, and cuDNN finds its parts."""
+        if not all(_linked(self.attempt(way, provider)) for provider in self.providers):
+            return "fail"
+        return "pass" if "PASSED" in self.attempt(way, "cudnn").stdout else "links only"
+
     def works(self, way):
-        """Whether each provider links, and cuDNN finds its parts."""
-        linked = all(_linked(self.attempt(way, provider)) for provider in self.providers)
-        return linked and "PASSED" in self.attempt(way, "cudnn").stdout
+        return self.outcome(way) == "pass"
 
     def driver(self):
         """With no driver, a folder with a libcuda whose calls all fail, if the build links one."""
@@ -174,18 +178,18 @@ def _wine(version):
 
 
 class WineEnvironment(Environment):
-    """Windows CPython under Wine, with win_amd64 wheels in a folder on PYTHONPATH."""
+    """Windows CPython under Wine, with win_amd64 wheels in a user site-packages of its own."""
 
     search_path, separator = "WINEPATH", ";"
 
     def create(self, *requirements, python="3.11"):
         self.python, self.version = _wine(python), python
-        self.variables["PYTHONPATH"] = self.name(self.site)
+        self.variables["PYTHONUSERBASE"] = self.name(self.prefix)
         return self.install(PROJECT, *requirements)
 
     @property
     def site(self):
-        return self.prefix
+        return self.prefix / f"Python{self.version.replace('.', '')}/site-packages"
 
     def install(self, *arguments):
         target = [] if "--target" in arguments else ["--target", self.site]

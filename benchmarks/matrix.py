@@ -48,7 +48,7 @@ def compare(env):
         "preload_dlls": "def preload_dlls"
         not in (env.site / "onnxruntime/__init__.py").read_text(),
     }
-    cells = ["n/a" if absent.get(way) else "pass" if env.works(way) else "fail" for way in WAYS]
+    cells = ["n/a" if absent.get(way) else env.outcome(way) for way in WAYS]
     return [*cells, "sound" if doctor(env)["ok"] else "FALSE ALARM"]
 
 
