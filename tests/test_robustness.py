@@ -168,4 +168,5 @@ def test_a_current_directory_that_is_gone(machine):
     if WINDOWS:
         pytest.skip("Windows does not allow it")
     machine.onnxruntime().wheels(without=["cufft"]).driver()
-    assert codes(machine.refusal(before="os.rmdir(os.getcwd())")) == ["library-missing"]
+    before = "import numpy; os.rmdir(os.getcwd())"  # On Python 3.13.0, NumPy cannot import after.
+    assert codes(machine.refusal(before=before)) == ["library-missing"]

@@ -96,7 +96,11 @@ def test_the_callers_arguments_are_left_alone():
 def test_asking_for_the_cpu_gets_it_and_its_placement_is_read():
     sess = ortboot.session(CONV, providers=[CPU])
     assert sess.get_providers() == [CPU]
-    assert any("Gemm" in node for node in _verify.cpu_nodes(sess))
+    nodes = _verify.cpu_nodes(sess)
+    if int(ortboot.__version__.split(".")[1]) < 26:  # As on Python 3.10: these cannot tell.
+        assert nodes is None
+    else:
+        assert any("Gemm" in node for node in nodes)
 
 
 def test_verify_refuses_a_cpu_session():
