@@ -97,7 +97,7 @@ def test_asking_for_the_cpu_gets_it_and_its_placement_is_read():
     sess = ortboot.session(CONV, providers=[CPU])
     assert sess.get_providers() == [CPU]
     nodes = _verify.cpu_nodes(sess)
-    if int(ortboot.__version__.split(".")[1]) < 26:  # As on Python 3.10: these cannot tell.
+    if int(ortboot.__version__.split(".")[1]) < 24:  # As on Python 3.10: these cannot tell.
         assert nodes is None
     else:
         assert any("Gemm" in node for node in nodes)

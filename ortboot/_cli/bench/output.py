@@ -75,7 +75,7 @@ def notes(result: Result) -> Iterator[str]:
         if gpu.new_shape_ms > cpu.new_shape_ms:
             yield "         If your sizes vary, pad or resize the inputs to one shape."
     if result.cpu_nodes is None:
-        yield "Nodes:   this onnxruntime cannot say which stay on the CPU; 1.26 and later can."
+        yield "Nodes:   this onnxruntime cannot say which stay on the CPU; 1.24 and later can."
     elif result.cpu_nodes:
         counts = collections.Counter(node.split()[0] for node in result.cpu_nodes).most_common(6)
         listed = ", ".join(f"{count} {operator}" for operator, count in counts)
