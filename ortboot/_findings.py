@@ -12,6 +12,7 @@ from ._report import Finding, error, render
 from ._survey import Role, Survey
 
 _PACKAGES = ""  # Stands for the one change of packages that cures all such findings together.
+_NUMPY_TOO_NEW = "it is built for NumPy 1, and NumPy 2 is installed"
 
 
 def explain(survey: Survey) -> list[Finding]:
@@ -29,7 +30,8 @@ def explain(survey: Survey) -> list[Finding]:
         if survey.import_error is not None and survey.plan.has(survey.names(Role.IMPORT)):
             found.insert(0, _import_failure(build, survey.import_error))
         elif build.numpy_is_too_new():
-            found.insert(0, _import_failure(build, ""))
+            lead = f"{build} would crash at its first run: {_NUMPY_TOO_NEW}."
+            found.insert(0, error("import-failed", lead))
     return _with_fix(survey, found)
 
 
@@ -137,11 +139,9 @@ def _import_failure(build: Build, text: str) -> Finding:
             _library_findings.VISUAL_CPP_FIX,
         )
     elif build.numpy_is_too_new():
-        cause, fix = "it is built for NumPy 1, and NumPy 2 is installed", _PACKAGES
+        cause, fix = _NUMPY_TOO_NEW, _PACKAGES
     else:
         cause, fix = "it, or a package that it needs, is broken", _PACKAGES
-    if not text:
-        return error("import-failed", f"{build} would crash at its first run: {cause}.", fix=fix)
     return error("import-failed", f"{build} cannot be imported: {cause}.", text.strip(), fix=fix)
 
 
