@@ -1,3 +1,4 @@
+import ctypes
 import os
 import sys
 from pathlib import Path
@@ -7,6 +8,11 @@ import standins
 from machine import PROJECT, Machine
 
 collect_ignore = ["test_wheels.py", "test_gpu.py"] if "ORTBOOT_TEST_STANDINS" in os.environ else []
+
+if sys.platform == "win32":
+    # Wine starts its desktop at the first use. If a test's child did that, the desktop would keep
+    # the child's pipes open, and the test would wait for ever.
+    ctypes.windll.user32.GetDesktopWindow()
 
 
 def pytest_runtest_setup(item):
