@@ -16,33 +16,42 @@ import models
 
 from ortboot import _models
 
-DEFAULTS = """\
-import json, statistics, time, numpy, ortboot
+PREAMBLE = """\
+import json, random, statistics, time, numpy, ortboot
 model, shape = {!r}, {!r}
-sess = {}
-assert sess.get_providers()[0] == "CUDAExecutionProvider"
-(argument,) = sess.get_inputs()
+makers = dict(
+    theirs=lambda: ortboot.InferenceSession(model, providers=["CUDAExecutionProvider"]),
+    ours=lambda: ortboot.session(model),
+)
 
-def ms(shape, runs):
+def ms(sess, shape, runs):
+    assert sess.get_providers()[0] == "CUDAExecutionProvider"
+    (argument,) = sess.get_inputs()
     feed = {{argument.name: numpy.ones(shape, "int64" if "int" in argument.type else "float32")}}
     times = []
     for _ in range(runs):
         start = time.perf_counter()
         sess.run(None, feed)
-        times.append(time.perf_counter() - start)
-    return statistics.median(times) * 1000
-
-ms(shape, 50)
-result = {{"steady": ms(shape, 300)}}
-if {}:
-    sides = range(320, 640, 64)
-    result["new"] = statistics.median(ms((1, 3, side, side + 32), 1) for side in sides)
-print(json.dumps(result))
+        times.append((time.perf_counter() - start) * 1000)
+    return times
 """
-SESSIONS = (
-    "ortboot.InferenceSession(model, providers=['CUDAExecutionProvider'])",
-    "ortboot.session(model)",
-)
+# Short runs differ by half from one process to the next, so the two sessions share one.
+STEADY = """
+sessions = {name: makers[name]() for name in random.sample(list(makers), 2)}
+times = {name: [] for name in sessions}
+for turn in range(22):
+    for name, sess in sessions.items():
+        times[name] += ms(sess, shape, 10)
+result = {name: statistics.median(values[20:]) for name, values in times.items()}
+print(json.dumps({**result, "ratio": result["ours"] / result["theirs"]}))
+"""
+# Here they do not, or one would find what cuDNN has compiled for the other.
+NEW_SHAPES = """
+sess = makers[{!r}]()
+ms(sess, shape, 5)
+times = [ms(sess, (1, 3, side, side + 32), 1)[0] for side in range(320, 640, 64)]
+print(json.dumps(dict(ms=statistics.median(times))))
+"""
 
 
 def latency(cases):
@@ -86,22 +95,19 @@ def latency(cases):
     return result["gpu"], chart
 
 
-def defaults(cases, rounds):
-    rows = []
-    for title, model, shape, changing in cases:
-        programs = {code: (DEFAULTS.format(model, shape, code, changing), {}) for code in SESSIONS}
-        theirs, ours = fresh.medians(programs, rounds).values()
-        for key, label in (("steady", title), ("new", f"{title}, a new shape each run")):
-            if key in ours:
-                rows.append(
-                    [
-                        label,
-                        f"{theirs[key]:.3f}",
-                        f"{ours[key]:.3f}",
-                        f"{ours[key] / theirs[key]:.3f}",
-                    ]
-                )
-    fresh.table(["run(), ms", "onnxruntime's defaults", "`ortboot.session()`", "Ratio"], rows)
+def steady_state(cases, rounds):
+    programs = {title: (PREAMBLE.format(*case) + STEADY, {}) for title, *case in cases}
+    return [
+        [title, result["theirs"], result["ours"], result["ratio"]]
+        for title, result in fresh.medians(programs, rounds).items()
+    ]
+
+
+def new_shapes(title, model, shape, rounds):
+    preamble = PREAMBLE.format(model, shape)
+    programs = {name: (preamble + NEW_SHAPES.format(name), {}) for name in ("theirs", "ours")}
+    theirs, ours = (result["ms"] for result in fresh.medians(programs, rounds).values())
+    return [f"{title}, a new shape each run", theirs, ours, ours / theirs]
 
 
 def draw(gpu, chart, path):
@@ -139,15 +145,18 @@ if __name__ == "__main__":
         )
         if options.chart:
             draw(gpu, chart, options.chart)
-        defaults(
-            [
-                ("ResNet-50", resnet, (1, 3, 224, 224), False),
-                ("ResNet-50, batch 32", resnet, (32, 3, 224, 224), False),
-                ("PP-OCRv4 detection", detection, (1, 3, 640, 640), True),
-                ("PP-OCRv4 recognition", models.pp_ocr("rec"), (6, 3, 48, 320), False),
-                ("PP-OCR direction", models.pp_ocr("cls"), (6, 3, 48, 192), False),
-                ("Built-in model", _models.CONV, (1, 3, 224, 224), False),
-                ("BERT-base", bert, (1, 128), False),
-            ],
-            options.rounds,
+        detect = ("PP-OCRv4 detection", detection, (1, 3, 640, 640))
+        cases = [
+            ("ResNet-50", resnet, (1, 3, 224, 224)),
+            ("ResNet-50, batch 32", resnet, (32, 3, 224, 224)),
+            detect,
+            ("PP-OCRv4 recognition", models.pp_ocr("rec"), (6, 3, 48, 320)),
+            ("PP-OCR direction", models.pp_ocr("cls"), (6, 3, 48, 192)),
+            ("Built-in model", _models.CONV, (1, 3, 224, 224)),
+            ("BERT-base", bert, (1, 128)),
+        ]
+        rows = [*steady_state(cases, options.rounds), new_shapes(*detect, options.rounds)]
+        fresh.table(
+            ["run(), ms", "onnxruntime's defaults", "`ortboot.session()`", "Ratio"],
+            [[title, *(f"{figure:.3f}" for figure in figures)] for title, *figures in rows],
         )

@@ -45,6 +45,11 @@ class Build(NamedTuple):
         return (1, 18) <= self.release <= (1, 22)
 
     @property
+    def searches_by_heuristic(self) -> bool:
+        """Here EXHAUSTIVE only picks a slower heuristic, and pays for it at each new shape."""
+        return self.release >= (1, 20)
+
+    @property
     def wheels(self) -> list[Package]:
         """Its packages that pip or uv installed. conda records one build under two names."""
         return [package for package in self.packages if package.installer != "conda"]

@@ -45,6 +45,11 @@ def device(request: Providers) -> int:
         raise ValueError(f"device_id must be a whole number, not {value!r}") from None
 
 
+def tensorrt(request: Providers) -> bool | None:
+    """Whether TensorRT is needed, is not wanted, or (None) is welcome if it is there."""
+    return True if next(iter(request)) == TENSORRT else None if TENSORRT in request else False
+
+
 def check_names(request: Providers, known: Sequence[str]) -> None:
     """A misspelt first provider is a wrong call, and not a GPU that is unavailable."""
     first = next(iter(request))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from . import _providers, _session, _verify
+from . import _factory, _providers, _verify
 from ._providers import CUDA, GPU, TENSORRT
 
 
@@ -24,17 +24,16 @@ def patch() -> None:
             return
         # Many programs list every provider that there is. CUDA is the GPU that they asked for.
         needed = CUDA if CUDA in request else TENSORRT
-        with _session.early_start(_providers.device(request)) as start:
-            survey = _session.prepare({needed: request[needed], **request}, start)
-            self._sess_options = _verify.recording(self._sess_options)
-            try:
-                create(self, providers, provider_options, *rest)
-            except Exception as error:
-                if TENSORRT in request and needed == CUDA and self._enable_fallback:
-                    raise  # onnxruntime tries again with CUDA alone, and so comes back here.
-                self.disable_fallback()
-                _verify.translate(error, request)
-                raise
+        survey = _factory.prepare({needed: request[needed], **request})
+        self._sess_options = _verify.recording(self._sess_options)
+        try:
+            create(self, providers, provider_options, *rest)
+        except Exception as error:
+            if TENSORRT in request and needed == CUDA and self._enable_fallback:
+                raise  # onnxruntime tries again with CUDA alone, and so comes back here.
+            self.disable_fallback()
+            _verify.translate(error, request)
+            raise
         _verify.check(self, next((p for p in self.get_providers() if p in GPU), needed), survey)
         self.disable_fallback()
 
