@@ -139,6 +139,21 @@ assert search(ortboot.InferenceSession(model, providers=[{CUDA!r}])) == "EXHAUST
     )
 
 
+def test_cudnn_is_warmed_up_once_and_only_for_convolutions(host):
+    counts = host.run(f"""
+        import ortboot
+        run, results, counts = ortboot.InferenceSession.run, [], []
+        ortboot.InferenceSession.run = lambda *arguments: results.append(run(*arguments))
+        for model in ({MATMUL!r}, {CONV!r}, {CONV!r}):
+            ortboot.session(model)
+            counts.append(len(results))
+        answer(counts if int(ortboot.__version__.split(".")[1]) >= 20 else None)
+    """)
+    if counts is None:
+        pytest.skip("this build is not warmed up")
+    assert counts == [0, 1, 1]
+
+
 @pytest.mark.parametrize(
     ("arguments", "last_line"),
     [

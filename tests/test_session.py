@@ -144,6 +144,22 @@ def test_a_provider_that_stays_inactive_is_refused_and_nothing_is_left_behind(ma
     assert (codes(findings), threads, contexts) == (["provider-inactive"], 1, 0)
 
 
+def test_cuda_is_set_starting_before_the_factory_is_imported(machine):
+    """That import is the driver's head start, before the libraries take the loader's lock."""
+    program = f"""
+        import threading
+        def watch(event, arguments):
+            if event == "import" and arguments[0] == "ortboot._factory":
+                for thread in set(threading.enumerate()) - {{threading.current_thread()}}:
+                    thread.join()
+                answer([driver().standin_contexts(), loaded()])
+        sys.addaudithook(watch)
+        refusal({CONV!r})
+    """
+    contexts, loaded = machine.onnxruntime().wheels().driver().run(program)
+    assert contexts == 1 and not any("cublas" in path for path in loaded)
+
+
 def test_cuda_does_not_start_for_a_missing_model(machine):
     assert (
         machine.onnxruntime()
