@@ -30,7 +30,6 @@ def rembg():
     """With PP-OCR's detector as its model, which gives a mask too and needs no download."""
     import os
 
-    os.environ["NUMBA_DISABLE_JIT"] = "1"  # Its import compiles unused matting code for minutes.
     from rembg import new_session, remove
 
     folder = Path(importlib.util.find_spec("rapidocr").origin).parent / "models"

@@ -37,6 +37,7 @@ def machine(tmp_path, libraries):
 def host(tmp_path):
     """This environment as it is, with its real driver and libraries."""
     machine = Machine(tmp_path, None)
-    machine.env = dict(os.environ)
+    # Importing rembg would compile, for minutes, code that no test runs.
+    machine.env = {**os.environ, "NUMBA_DISABLE_JIT": "1"}
     machine.path = [PROJECT, PROJECT / "tests", *filter(None, [os.environ.get("PYTHONPATH")])]
     return machine
