@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 
 from . import _build, _driver, _hook, _providers, _survey
 from ._providers import GPU, Providers
-from ._survey import Role
 
 _started: set[int] = set()
 
@@ -44,4 +43,4 @@ def _can_work(request: Providers) -> bool:
         if not build or not build.provider or build.damage:
             return False
         survey = _survey.take(build, _driver.inspect(), tensorrt=_providers.tensorrt(request))
-    return survey.driver_works and survey.plan.has(survey.names(Role.LINK))
+    return survey.gpu_may_work

@@ -186,9 +186,8 @@ def _parse(model: str | bytes, options: SessionOptions | None) -> None:
     plain.add_session_config_entry("session.disable_prepacking", "1")
     try:
         parsed = native.InferenceSession(options or plain, model, isinstance(model, str), False)
-        if (
-            options is None
-        ):  # Only this opens external data. The caller's options could write files.
+        # Only initialising opens external data. With the caller's options it could write files.
+        if options is None:
             parsed.initialize_session([CPU], [{}], set())
     except Exception as error:
         # The GPU provider might have brought an operator that the CPU lacks.

@@ -149,7 +149,7 @@ def confirm_gpu(survey: Survey) -> Survey:
     global _confirmed
     survey = survey._replace(driver=_driver.inspect())
     risky = survey.build and survey.build.provider and survey.build.crashes_without_gpu
-    if not (risky and survey.driver_works and survey.plan.has(survey.names(Role.LINK))):
+    if not (risky and survey.gpu_may_work):
         return survey
     from . import _child
 

@@ -53,6 +53,11 @@ class Survey(NamedTuple):
             return False
         return driver.gpus != ()
 
+    @property
+    def gpu_may_work(self) -> bool:
+        """Nothing is known against the driver, and all that the provider links has been found."""
+        return self.driver_works and self.plan.has(self.names(Role.LINK))
+
     def missing(self, *, fatal: bool) -> list[Missing]:
         """The unmet needs that stop the model from running, or those that do not."""
 
