@@ -21,6 +21,7 @@ class Drawn(NamedTuple):
     replaced: int
     kept: int  # Convolutions that the rewrite does not cover.
     fused: int
+    doubled: int  # The FusedConvs that have no Relu to absorb.
     features: set  # Words for what was drawn.
 
 
@@ -43,7 +44,7 @@ class _Drawing:
         self.nodes, self.initializers, self.functions = [], [], []
         self.inputs, self.outputs, self.overrides = [], [], {}
         self.weights = {}  # By shape, for sharing.
-        self.names = self.replaced = self.kept = self.fused = 0
+        self.names = self.replaced = self.kept = self.fused = self.doubled = 0
 
     def chance(self, probability, feature=None):
         happens = self.random.random() < probability
@@ -131,7 +132,8 @@ class _Drawing:
         for batch in (1, 3):
             shape = [batch, first_channels, *self.each_axis(_SMALLEST_SIZE, _SMALLEST_SIZE + 5)]
             feeds.append({"x": self.values(shape), **self.overrides})
-        return Drawn(model, feeds, self.replaced, self.kept, self.fused, self.features)
+        counts = self.replaced, self.kept, self.fused, self.doubled
+        return Drawn(model, feeds, *counts, self.features)
 
     def layer(self, x, before):
         after = self.random.choice([before, before, 2, 4])
@@ -158,7 +160,9 @@ class _Drawing:
             return y, after
         self.replaced += copies
         if kind == "general":
-            self.fused += 1 if has_relu and place in ("graph", "function") else 2 * copies
+            self.fused += copies
+            if not has_relu or place not in ("graph", "function"):
+                self.doubled += copies
         return y, after
 
     def pointwise(self, before, after):

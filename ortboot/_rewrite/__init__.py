@@ -20,10 +20,11 @@ _OLDEST_OPSET = 7  # Before that, Add and Mul broadcast by other rules.
 
 def rewrite(model: onnx.ModelProto) -> int:
     """Rewrite the model in place. Returns how many convolutions were replaced."""
-    if _opset(model) < _OLDEST_OPSET:
+    version = _opset(model)
+    if version < _OLDEST_OPSET:
         return 0
     functions.inline(model)
-    builder = Builder(taken=graphs.names(model.graph))
+    builder = Builder(taken=graphs.names(model.graph), opset=version)
     declared.forget_unchecked_sizes(model.graph, builder)
     graphs.sort(model.graph)
 

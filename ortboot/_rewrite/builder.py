@@ -10,13 +10,15 @@ import numpy
 import onnx
 
 MICROSOFT = "com.microsoft"  # The domain of onnxruntime's own operators.
+_FIRST_WITH_NUM_OUTPUTS = 18  # From this opset on, Split must be told into how many parts.
 
 
 class Builder:
     """Each method adds what nodes it takes, and returns the name of their result."""
 
-    def __init__(self, taken: set[str]) -> None:
+    def __init__(self, taken: set[str], opset: int) -> None:
         self._taken = taken
+        self._opset = opset
         self._numbers = itertools.count()
         self._nodes: list[onnx.NodeProto] = []
 
@@ -37,6 +39,14 @@ class Builder:
         name = self.new_name()
         self._nodes.append(onnx.helper.make_node(operator, inputs, [name], name, **attributes))
         return name
+
+    def halves(self, value: str, axis: int) -> list[str]:
+        names = [self.new_name(), self.new_name()]
+        split = onnx.helper.make_node("Split", [value], names, self.new_name(), axis=axis)
+        if self._opset >= _FIRST_WITH_NUM_OUTPUTS:
+            split.attribute.append(onnx.helper.make_attribute("num_outputs", 2))
+        self._nodes.append(split)
+        return names
 
     def give_name(self, value: str, name: str) -> None:
         """Hand a value to the rest of the model, which reads it by this name."""

@@ -10,7 +10,6 @@ from .layers import Kind, Layer
 from .weights import Weights
 
 _FLOAT = onnx.TensorProto.FLOAT
-_INT64 = onnx.TensorProto.INT64
 _SAME = 0  # In Reshape's shape: keep this axis as it is.
 
 
@@ -30,75 +29,80 @@ def _general(layer: Layer, folded: Weights, builder: Builder) -> str:
     # With no bias, it would allocate one of zeros on the GPU at each new shape.
     bias = folded.bias or weights.zero_bias(layer, builder)
 
-    result = _fused_conv(layer, builder, data, folded.weight, bias)
-    if not layer.relu:
-        # y = relu(y) - relu(-y). One of the two is zero, so nothing is rounded.
-        negated = (builder.node("Neg", folded.weight), builder.node("Neg", bias))
-        result = builder.node("Sub", result, _fused_conv(layer, builder, data, *negated))
+    if layer.relu:
+        result = _fused_conv(layer, builder, [data, folded.weight, bias], layer.groups)
+    else:
+        result = _without_relu(layer, builder, data, folded.weight, bias)
     return builder.cast(result, _FLOAT, layer.element_type)
 
 
-def _fused_conv(layer: Layer, builder: Builder, *inputs: str) -> str:
+def _without_relu(layer: Layer, builder: Builder, data: str, weight: str, bias: str) -> str:
+    """y = relu(y) - relu(-y). One of the two is zero, so nothing is rounded.
+
+    A call to cuDNN is slow to start, so a single one computes both, as twice the channels.
+    """
+    weight = builder.node("Concat", weight, builder.node("Neg", weight), axis=0)
+    bias = builder.node("Concat", bias, builder.node("Neg", bias), axis=0)
+
+    groups = layer.groups
+    if groups > 1:  # The negated channels make groups of their own, which need their own input.
+        data = builder.node("Concat", data, data, axis=1)
+        groups *= 2
+
+    both = _fused_conv(layer, builder, [data, weight, bias], groups)
+    positive, negative = builder.halves(both, axis=1)
+    return builder.node("Sub", positive, negative)
+
+
+def _fused_conv(layer: Layer, builder: Builder, inputs: list[str], groups: int) -> str:
     attributes = {name: value for name, value in graphs.attributes(layer.conv).items() if value}
+    attributes["group"] = groups
     return builder.node("FusedConv", *inputs, domain=MICROSOFT, activation="Relu", **attributes)
 
 
 def _pointwise(layer: Layer, folded: Weights, builder: Builder) -> str:
-    matrix = builder.reshape(folded.weight, layer.weight_shape[:2])
-    product, sizes = _multiply(layer, builder, matrix)
-    result = _reshape(builder, product, [layer.channels], sizes)
-    return _with_bias(layer, builder, result, folded.bias)
+    """onnxruntime cancels the Transposes between two such layers."""
+    rows = builder.reshape(folded.weight, layer.weight_shape[:2])
+    matrix = builder.node("Transpose", rows, perm=[1, 0])
+    product = _multiply(layer, builder, matrix)
+    result = _with_bias(layer, builder, product, folded.bias)
+
+    last = len(layer.weight_shape) - 1
+    return builder.node("Transpose", result, perm=[0, last, *range(1, last)])
 
 
 def _tiling(layer: Layer, folded: Weights, builder: Builder) -> str:
     """A product gives each position's tile as channels. Then the tiles are laid side by side."""
-    rows = builder.reshape(folded.weight, [_SAME, -1])
-    product, sizes = _multiply(layer, builder, builder.node("Transpose", rows, perm=[1, 0]))
-
-    # From [batch, out, *kernel, *sizes] to [batch, out, size, kernel, size, kernel, ...].
-    tiles = _reshape(builder, product, [layer.channels, *layer.kernel], sizes)
     rank = len(layer.kernel)
-    order = [0, 1]
-    for axis in range(2, 2 + rank):
-        order += [axis + rank, axis]
+    matrix = builder.reshape(_channels_last(layer, builder, folded.weight), [_SAME, -1])
+    product = _multiply(layer, builder, matrix)
+    tiles = builder.reshape(product, [_SAME] * (1 + rank) + [*layer.kernel, layer.channels])
+    tiles = _with_bias(layer, builder, tiles, folded.bias)
+
+    # From [batch, *sizes, *kernel, out] to [batch, out, size, kernel, size, kernel, ...].
+    order = [0, 1 + 2 * rank]
+    for axis in range(1, 1 + rank):
+        order += [axis, axis + rank]
     side_by_side = builder.node("Transpose", tiles, perm=order)
 
-    larger = builder.node("Mul", sizes, builder.integers(layer.kernel))
-    result = _reshape(builder, side_by_side, [layer.channels], larger)
-    return _with_bias(layer, builder, result, folded.bias)
+    input_shape = builder.node("Shape", layer.conv.input[0])
+    factors = builder.integers([0, 0, *layer.kernel])  # The first two sizes come out as _SAME.
+    return builder.node("Reshape", side_by_side, builder.node("Mul", input_shape, factors))
 
 
-def _multiply(layer: Layer, builder: Builder, matrix: str) -> tuple[str, str]:
-    """[out, in] times the input as [batch, in, positions]. Also returns the input's spatial sizes.
-
-    Most releases cannot broadcast a matrix over an empty batch, such as a detector has when it
-    finds nothing. So that becomes a batch of one with no positions.
-    """
-    data = layer.conv.input[0]
-    shape = builder.node("Shape", data)
-    batch = builder.node("Gather", shape, builder.integers([0]))
-    sizes = builder.node("Gather", shape, builder.integers(range(2, len(layer.weight_shape))))
-
-    rest = builder.integers([_SAME, -1])
-    flat_shape = builder.node("Concat", _at_least_one(builder, batch), rest, axis=0)
-    flat = builder.node("Reshape", data, flat_shape)
-    return builder.node("MatMul", builder.cast(matrix, _FLOAT, layer.element_type), flat), sizes
+def _multiply(layer: Layer, builder: Builder, matrix: str) -> str:
+    """The input, as [batch, *sizes, in], times a matrix of [in, out]."""
+    data = _channels_last(layer, builder, layer.conv.input[0])
+    return builder.node("MatMul", data, builder.cast(matrix, _FLOAT, layer.element_type))
 
 
-def _at_least_one(builder: Builder, size: str) -> str:
-    as_float = builder.cast(size, _INT64, _FLOAT)  # Before opset 12, Max takes no integers.
-    return builder.cast(builder.node("Max", as_float, builder.floats([1.0])), _FLOAT, _INT64)
-
-
-def _reshape(builder: Builder, value: str, fixed: list[int], sizes: str) -> str:
-    """To [batch, *fixed, *sizes]."""
-    shape = builder.node("Concat", builder.integers([-1, *fixed]), sizes, axis=0)
-    return builder.node("Reshape", value, shape)
+def _channels_last(layer: Layer, builder: Builder, value: str) -> str:
+    """Move axis 1 to the end."""
+    return builder.node("Transpose", value, perm=[0, *range(2, len(layer.weight_shape)), 1])
 
 
 def _with_bias(layer: Layer, builder: Builder, value: str, bias: str | None) -> str:
+    """The value's channels are its last axis."""
     if bias is None:
         return value
-    # Negated, since onnxruntime 1.26 fails on a Reshape right after a bias is dequantised.
-    column = builder.reshape(builder.node("Neg", bias), [layer.channels] + [1] * len(layer.kernel))
-    return builder.node("Sub", value, builder.cast(column, _FLOAT, layer.element_type))
+    return builder.node("Add", value, builder.cast(bias, _FLOAT, layer.element_type))

@@ -57,6 +57,10 @@ class Layer(NamedTuple):
         return self.weight_shape[2:]
 
     @property
+    def groups(self) -> int:
+        return int(graphs.attributes(self.conv).get("group", 1))
+
+    @property
     def channel_axis(self) -> int:
         """The weight's axis for the output's channels."""
         if self.kind is Kind.TILING:

@@ -15,11 +15,12 @@ warnings.filterwarnings("error", "New input shapes stay slow")
 ortboot.set_default_logger_severity(3)
 random = numpy.random.default_rng(0)
 
-def too_far(model, feeds):
+def too_far(model, feeds, **options):
     "The distances from the CPU's outputs, of plain CUDA and of the rewrite, where that is further."
     cpu = ortboot.session(model, providers=["CPUExecutionProvider"])
-    plain = ortboot.session(model)
-    varying = ortboot.session(model, varying_shapes=True)
+    cuda = [("CUDAExecutionProvider", options)]
+    plain = ortboot.session(model, providers=cuda)
+    varying = ortboot.session(model, providers=cuda, varying_shapes=True)
     found = []
     for feed in feeds:
         expected = cpu.run(None, feed)
@@ -55,10 +56,12 @@ def test_drawn_models(host, first):
 
 @pytest.mark.parametrize("index", range(4), ids=["recognition", "detection", "Piper", "ResNet-50"])
 def test_real_models(host, index):
+    """Piper rounds each sound's duration, so under TF32 even plain CUDA's length can differ."""
     code = f"""
     from varying_inputs import WORKLOADS
     workload = WORKLOADS[{index}]
-    answer(too_far(workload.path("."), map(workload.feed, workload.sizes[::6])))
+    feeds = map(workload.feed, workload.sizes[::6])
+    answer(too_far(workload.path("."), feeds, use_tf32=int(workload.title != "Piper")))
     """
     assert run(host, code) == [True, []]
 

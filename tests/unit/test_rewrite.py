@@ -63,7 +63,7 @@ def test_a_rewritten_model_equals_its_original(seed):
     model, count = rewritten(drawn.model)
 
     left = operators(model)
-    assert (count, left["FusedConv"]) == (drawn.replaced, drawn.fused)
+    assert (count, left["FusedConv"], left["Split"]) == (drawn.replaced, drawn.fused, drawn.doubled)
     assert (left["Conv"], left["ConvTranspose"]) == (0, drawn.kept)
 
     original = load(drawn.model, LEVELS.ORT_DISABLE_ALL)
@@ -142,7 +142,7 @@ def test_sizes_that_are_stale(seed):
 
 
 def test_a_free_size_that_is_written_as_minus_one():
-    text = "{ p = Conv <pads = [2, 2, 2, 2]> (x, a) y = Conv(p, b) }"
+    text = "{ p = Conv <pads = [2, 2, 2, 2]> (x, a) y = ConvTranspose <strides = [2, 2]> (p, t) }"
     original = parse("(float[-1, 2, -1, -1] x) => (float[] y) " + text, **SHAPES)
     feed = {"x": image(2)}
     outputs = load(rewritten(original)[0]).run(None, feed)
@@ -175,7 +175,7 @@ def test_a_bias_that_is_left_out_by_an_empty_name():
     model.graph.node[0].input.append("")
     model, _ = rewritten(model)
     fused = [node for node in model.graph.node if node.op_type == "FusedConv"]
-    assert [len(list(filter(None, node.input))) for node in fused] == [3, 3]
+    assert [len(list(filter(None, node.input))) for node in fused] == [3]
 
 
 @pytest.mark.parametrize("shape", [(5,), (4, 1), (3, 2, 1, 1), (1, 1, 2, 1, 1)])
@@ -239,7 +239,8 @@ def test_real_architectures(tmp_path):
     """A ResNet's 3 by 3 convolutions each have a Relu. Its three strided shortcuts have none."""
     original = onnx.load(models.built(models.resnet50, tmp_path))
     model, count = rewritten(original)
-    assert (count, operators(model)["FusedConv"]) == (53, 17 + 2 * 3)
+    left = operators(model)
+    assert (count, left["FusedConv"], left["Split"]) == (53, 17 + 3, 3)
 
     feed = {"input": numpy.random.default_rng(0).standard_normal((1, 3, 224, 224), "float32")}
     assert _models.difference(load(model).run(None, feed), load(original).run(None, feed)) < 1e-5
