@@ -245,7 +245,7 @@ def test_bench_measures_it_beside_the_plain_session(gpu):
     main(arguments)
     from ortboot._rewrite import convolutions
     convolutions._general = lambda layer, folded, builder: convolutions._fused_conv(
-        layer, builder, "x", folded.weight
+        layer, builder, ["x", folded.weight], 1
     )
     main(arguments)
     sys.modules["ortboot._rewrite"] = None
