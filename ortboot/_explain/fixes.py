@@ -46,12 +46,18 @@ def describe(change: PackageChange, installation: Installation, driver: Driver) 
         )
 
     if environment.in_notebook():
-        return lines(f"{lead} run this in a cell, and restart the kernel:", *_magics(change))
-    commands = installers.for_change(change).commands(change)
+        return lines(f"{lead} run this in a cell, and restart the kernel:", *by_hand(change))
     return lines(
         f"{lead} either `{fix_command}`, which keeps other packages' pins, or by hand:",
-        *shell.lines(*commands),
+        *by_hand(change),
     )
+
+
+def by_hand(change: PackageChange) -> list[str]:
+    """The lines that make the change: for a notebook's cell, or else for the shell."""
+    if environment.in_notebook():
+        return list(_magics(change))
+    return list(shell.lines(*installers.for_change(change).commands(change)))
 
 
 def _magics(change: PackageChange) -> Iterator[str]:

@@ -20,6 +20,11 @@ def is_externally_managed() -> bool:
     return sys.prefix == sys.base_prefix and os.path.isfile(marker)
 
 
+def is_bundled() -> bool:
+    """Whether this is an application that PyInstaller or Nuitka has built."""
+    return getattr(sys, "frozen", False) or "__compiled__" in globals()
+
+
 def paths() -> dict[str, str]:
     """Where packages go. Outside a venv that is the user's folder, if pip has been using that."""
     usual = sysconfig.get_paths()

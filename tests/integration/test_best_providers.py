@@ -110,19 +110,16 @@ def test_no_onnxruntime_and_no_gpu(machine):
     ],
 )
 def test_an_unusable_cpu_wheel_and_no_gpu(machine, version, imports, requirement):
-    machine.onnxruntime(version=version).package("numpy", "2.1.0")
+    extension = machine.onnxruntime(version=version).built_for_numpy_1(imports)
     for path in machine.capi.glob("*providers_[ct]*"):
         path.unlink()
     next(machine.site.glob("onnxruntime_gpu-*")).rename(machine.folder / "gone")
-    (extension,) = machine.capi.glob("onnxruntime_pybind11_state*")
-    name = b"numpy._core._multiarray_umath"
-    write(extension, extension.read_bytes().replace(name, b"numpy.core._multiarray_umath\0"))
     machine.package("onnxruntime", version, [extension])
-    if not imports:
-        write(machine.capi / "_pybind_state.py", "raise ImportError")
 
     (finding,) = machine.refusal("providers='auto'")
     assert finding["code"] == "import-failed" and finding["fix"].endswith(requirement)
+    (finding,) = machine.refusal("providers='auto'", before="import sys; sys.frozen = True")
+    assert "rebuild this application" in finding["fix"]
     assert "onnxruntime-gpu" in machine.driver().refusal("providers='auto'")[0]["fix"]
 
 

@@ -167,12 +167,7 @@ def test_a_failed_import_is_told_by_its_cause(machine, version, error, cause, cu
 
 @pytest.mark.parametrize("imports", [True, False])
 def test_a_build_for_numpy_1(machine, imports):
-    machine.onnxruntime(version="1.18.1").wheels().driver().package("numpy", "2.1.0")
-    (extension,) = machine.capi.glob("onnxruntime_pybind11_state*")
-    name = b"numpy._core._multiarray_umath"
-    write(extension, extension.read_bytes().replace(name, b"numpy.core._multiarray_umath\0"))
-    if not imports:
-        write(machine.capi / "_pybind_state.py", "raise ImportError")
+    machine.onnxruntime(version="1.18.1").wheels().driver().built_for_numpy_1(imports)
     message, fix = only(machine, "import-failed")
     assert "NumPy 2" in message and '"numpy<2"' in fix
 

@@ -81,6 +81,16 @@ class Machine:
         write(path, data.replace(standins.fatbin(old), standins.fatbin(new, ptx)))
         return self
 
+    def built_for_numpy_1(self, imports):
+        """Make onnxruntime such a build, beside NumPy 2. Returns its extension module."""
+        (extension,) = self.capi.glob("*pybind11_state*")
+        name = b"numpy._core._multiarray_umath"
+        write(extension, extension.read_bytes().replace(name, b"numpy.core._multiarray_umath\0"))
+        if not imports:
+            write(self.capi / "_pybind_state.py", "raise ImportError")
+        self.package("numpy", "2.1.0")
+        return extension
+
     def cpu_wheel_on_top(self, version):
         (extension,) = self.capi.glob("*pybind11_state*")
         write(extension, extension.read_bytes() + b"\0")

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import os
 import re
-import sys
 
 from ... import _problems as problems
 from ..._cuda.described import doctor_command
 from ..._cuda.driver import Driver
 from ..._cuda.setup import Setup
 from ..._installation import Installation
-from ..._repair import installers, owner, placeholder
+from ..._repair import owner, placeholder
 from ..._repair.change import CPU_WHEEL, GPU_WHEEL, Advice, PackageChange
 from ..._repair.requirements import who_requires
 from ..._system import packages, shell
-from ..._system.environment import in_notebook
+from ..._system.environment import in_notebook, is_bundled
 from ..._system.files import identity
+from .. import fixes
 from ..words import CHANGE_PACKAGES, Words, lines, word
 from .libraries import INSTALL_VISUAL_CPP
 
@@ -60,8 +60,7 @@ def _not_installed(problem: problems.NotInstalled, setup: Setup, driver: Driver)
 
 @word.register
 def _cpu_wheel_missing(problem: problems.CpuWheelMissing, setup: Setup, driver: Driver) -> Words:
-    is_bundled = getattr(sys, "frozen", False) or "__compiled__" in globals()
-    if is_bundled or owner.project_keeps_cpu_wheel_out():  # Then to install it is no fix.
+    if is_bundled() or owner.project_keeps_cpu_wheel_out():  # Then to install it is no fix.
         return _not_installed(problems.NotInstalled(), setup, driver)
 
     advice = Advice("this machine has no NVIDIA GPU, so install the CPU build:", *_add(CPU_WHEEL))
@@ -74,7 +73,7 @@ def _cpu_wheel_unusable(problem: problems.CpuWheelUnusable, setup: Setup, driver
         words = _numpy_too_new(problems.NumpyTooNew(), setup, driver)
     else:
         words = _import_failed(problems.ImportFailed(error=problem.error), setup, driver)
-    if words.fix is not CHANGE_PACKAGES:
+    if words.fix is not CHANGE_PACKAGES or is_bundled():
         return words
 
     if setup.installation.numpy_is_too_new:
@@ -83,8 +82,7 @@ def _cpu_wheel_unusable(problem: problems.CpuWheelUnusable, setup: Setup, driver
 
     same_release = f"{CPU_WHEEL}=={setup.installation.version}"
     change = PackageChange(remove=setup.installation.packages, install=(same_release,))
-    commands = shell.lines(*installers.for_change(change).commands(change))
-    return Words(words.message, Advice("install it again:", *commands))
+    return Words(words.message, Advice("install it again:", *fixes.by_hand(change)))
 
 
 def _add(cpu_wheel: str) -> list[str]:
@@ -93,10 +91,8 @@ def _add(cpu_wheel: str) -> list[str]:
         return [shell.line([tool, "add", cpu_wheel])]
     if owner.uv_project():
         return [shell.line(["uv", "add", cpu_wheel])]
-    if in_notebook() and owner.has_pip() and not placeholder.standalone():
-        return ["%" + shell.line(["pip", "install", cpu_wheel])]
     change = PackageChange(remove=tuple(placeholder.standalone()), install=(cpu_wheel,))
-    return list(shell.lines(*installers.for_wheels().commands(change)))
+    return fixes.by_hand(change)
 
 
 @word.register

@@ -14,7 +14,7 @@ from ..._cuda.driver import Driver
 from ..._cuda.setup import Setup
 from ..._installation import Installation
 from ..._problems import ExecutableStack, ForeignModule, ImportFailed, Problem
-from ..._system import host, shell
+from ..._system import environment, host, shell
 from ..._system.files import numbers
 from .. import installers, owner, placeholder, requirements
 from ..change import CPU_WHEEL, GPU_WHEEL, Advice, PackageChange
@@ -58,7 +58,7 @@ def changes(problems: Sequence[Problem], setup: Setup, driver: Driver) -> Iterat
 
 
 def _check_that_packages_can_change(installation: Installation, driver: Driver) -> None:
-    if getattr(sys, "frozen", False) or "__compiled__" in globals():  # PyInstaller, or Nuitka.
+    if environment.is_bundled():
         raise Advice("rebuild this application in an environment that passes `ortboot doctor`.")
     if sys.platform == "win32" and sys.executable is None:  # Then sysconfig cannot start.
         raise Advice("run `python -m ortboot doctor --fix` with this application's own Python.")
