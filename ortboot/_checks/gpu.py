@@ -56,7 +56,7 @@ def _kernel_errors(path: str | None, driver: Driver, cudnn: Candidate | None) ->
         return [problems.NoKernels(cudnn=cudnn, kernels=others)]
 
     # A driver for an older CUDA major is reported as that.
-    toolkit = kernels.toolkit_needed(kernels.for_gpu(path, capability), capability)
+    toolkit = kernels.toolkit_needed_by(path, capability)
     if toolkit > driver.cuda and toolkit // 1000 == driver.cuda // 1000:
         return [problems.PtxTooNew(cudnn=cudnn, toolkit=toolkit)]
     return []
@@ -72,7 +72,6 @@ def rules_out(driver: Driver, installation: Installation) -> bool:
 def warnings(installation: Installation, driver: Driver) -> list[Problem]:
     if not installation.provider or not driver.gpu:
         return []
-    capability = driver.gpu.capability
-    if kernels.toolkit_needed(kernels.for_gpu(installation.provider, capability), capability):
+    if kernels.toolkit_needed_by(installation.provider, driver.gpu.capability):
         return [problems.OnlyPtx()]
     return []

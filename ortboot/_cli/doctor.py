@@ -23,13 +23,13 @@ _KILLED_BY_SIGNAL = 128  # A shell reports this plus the signal's number.
 def main(options: argparse.Namespace) -> int:
     if options.yes and not options.fix:
         raise UsageError("--yes goes with --fix")
-    driver = _described_driver(options)
+    driver = _driver_from(options)
     if options.fix:
         return _fix(options, driver)
     return _diagnose(options, driver)
 
 
-def _described_driver(options: argparse.Namespace) -> Driver:
+def _driver_from(options: argparse.Namespace) -> Driver:
     """The driver as the flags have it. With none of them, it is yet to be asked: UNCHECKED."""
     gpu = _only_value("--gpu", options.gpu)
     version = _only_value("--driver", options.driver)
@@ -91,7 +91,6 @@ def _examine(options: argparse.Namespace, driver: Driver, plain: bool = False) -
     try:
         return _doctor.examine(
             None if plain else options.model,
-            static=options.static or driver.is_described,
             imports=() if plain else options.imports,
             device_id=options.device_id,
             driver=driver,

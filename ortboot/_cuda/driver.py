@@ -68,6 +68,11 @@ class Driver(NamedTuple):
     def exists(self) -> bool:
         return self.is_described or bool(self.path)
 
+    @property
+    def is_static(self) -> bool:
+        """Whether the doctor is to leave this machine's own driver and GPU alone."""
+        return self.is_waived or self.is_described
+
     def too_old_for(self, cuda: int | None) -> bool:
         return 0 < self.cuda // 1000 < (cuda or 0)
 

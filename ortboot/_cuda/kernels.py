@@ -82,6 +82,11 @@ def toolkit_needed(found: Iterable[Kernel], capability: int) -> int:
     return min(toolkits, default=0)
 
 
+def toolkit_needed_by(path: str, capability: int) -> int:
+    """The same, for the kernels of the library at `path`."""
+    return toolkit_needed(for_gpu(path, capability), capability)
+
+
 def _up_to_a_match(reader: Reader, capability: int) -> list[Kernel]:
     seen = set()
     for kernel in kernels(reader):

@@ -97,7 +97,7 @@ def _describe_gpu(gpu: Gpu, installation: Installation) -> str:
     if provider := installation.provider:
         if kernels.lacking(provider, gpu.capability):
             return f"{gpu}; the build has no kernels for it"
-        if kernels.toolkit_needed(kernels.for_gpu(provider, gpu.capability), gpu.capability):
+        if kernels.toolkit_needed_by(provider, gpu.capability):
             return f"{gpu}; the build has only PTX for it"
     return f"{gpu}; the build has kernels for it"
 

@@ -38,7 +38,7 @@ def diagnose(model: str | os.PathLike[str] | None = None, *, static: bool = Fals
         >>> print(ortboot.diagnose())
     """
     driver = WAIVED if static else UNCHECKED
-    return with_unfinished_fix(examine(model, static=static, driver=driver).report, driver)
+    return with_unfinished_fix(examine(model, driver=driver).report, driver)
 
 
 def with_unfinished_fix(report: Report, driver: Driver) -> Report:
@@ -60,7 +60,6 @@ def with_unfinished_fix(report: Report, driver: Driver) -> Report:
 def examine(
     model: str | os.PathLike[str] | None,
     *,
-    static: bool,
     imports: Sequence[str] = (),
     device_id: int = 0,
     driver: Driver = UNCHECKED,
@@ -68,11 +67,11 @@ def examine(
 ) -> Verdict:
     """Have a child process diagnose. The arguments are those of `probe.Question`."""
     if model is not None:
-        if static:
+        if driver.is_static:
             raise ValueError("a static diagnosis uses no GPU, and so cannot place a model")
         model = os.fsdecode(checked_model(os.fsdecode(model)))
 
-    question = Question(model, static, imports, device_id, driver)
+    question = Question(model, imports, device_id, driver)
     outcome = child.run(functools.partial(probe.diagnose, question), time_limit)
     verdicts = [message for message in outcome.messages if isinstance(message, Verdict)]
     if not outcome.failure:

@@ -33,14 +33,12 @@ class Question(NamedTuple):
 
     Attributes:
         model: The user's model, whose nodes' places are to be reported.
-        static: Ask for no GPU, only that onnxruntime imports and its libraries load.
         imports: Modules to import first, as the user's program does.
         device_id: Which GPU.
-        driver: What a static diagnosis takes for the driver, such as a described one.
+        driver: If it is static, no GPU is asked for, only that onnxruntime and its libraries load.
     """
 
     model: str | None = None
-    static: bool = False
     imports: Sequence[str] = ()
     device_id: int = 0
     driver: Driver = cuda.UNCHECKED
@@ -79,7 +77,9 @@ def diagnose(question: Question) -> Iterator[Step | Verdict]:
     failed_imports = yield from _import_modules(question.imports)
 
     yield Step("asking the driver", in_driver=True)
-    driver = question.driver if question.static else cuda.start(question.device_id)
+    driver = question.driver
+    if not driver.is_static:
+        driver = cuda.start(question.device_id)
     setup = find(_installation.read(), TensorRT.WELCOME, driver)
     yield _verdict_so_far(failed_imports, setup, driver)  # In case the next step crashes.
 
@@ -174,12 +174,12 @@ def _try_provider(
     provider: str, question: Question, setup: Setup, driver: Driver
 ) -> Generator[Step, None, _Result]:
     """Run our two test models on the provider, and then load the user's."""
-    if question.static and provider == CUDA:
+    if question.driver.is_static and provider == CUDA:
         passed = "onnxruntime imports, and what its CUDA provider needs loads"
         if driver.is_described:
             passed += "; it suits the described machine"
         return _Result([f"{passed} (no GPU was tried)"], notes=notes.on_machines(setup))
-    if question.static:
+    if question.driver.is_static:
         return _Result([f"onnxruntime imports, and offers {provider} (it was not tried)"])
 
     trials = Trials(provider, question.device_id, setup, driver)

@@ -1,6 +1,7 @@
 """Which release a fix leads to, on machines that are laid out from the real releases' kernels."""
 
 import collections
+import math
 import os
 import re
 
@@ -12,7 +13,7 @@ from ortboot._repair.choice import releases
 from ortboot._system.files import numbers
 
 pytestmark = pytest.mark.linux  # Windows's releases are among those that it lays out.
-BATCHES = int(os.environ.get("ORTBOOT_TEST_SEEDS", 150)) // 150
+BATCHES = math.ceil(int(os.environ.get("ORTBOOT_TEST_SEEDS", 150)) / 150)
 START = "import simulate, pathlib; folder, libraries = map(pathlib.Path, {!r})\n"
 
 
