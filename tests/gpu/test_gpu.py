@@ -93,6 +93,8 @@ def test_control_plain_onnxruntime_falls_back(host, libraries_in_use):
         "drop-in": f"import ortboot as onnxruntime; sess = {PLAIN}",
         "before": f"import ortboot, onnxruntime; sess = {PLAIN}; ortboot.verify(sess)",
         "after": f"import onnxruntime, ortboot; sess = {PLAIN}",
+        "best": "import ortboot; best = list(ortboot.best_providers().items())\n"
+        "import onnxruntime; sess = onnxruntime.InferenceSession(model, providers=best)",
     }.items(),
     ids=lambda way: way[0],
 )
