@@ -10,7 +10,10 @@ import numpy
 import onnx
 
 MICROSOFT = "com.microsoft"  # The domain of onnxruntime's own operators.
-_FIRST_WITH_NUM_OUTPUTS = 18  # From this opset on, Split must be told into how many parts.
+
+# Opsets.
+_FIRST_WITH_INTEGER_MAX = 12
+_FIRST_WITH_NUM_OUTPUTS = 18  # Split must be told into how many parts.
 
 
 class Builder:
@@ -65,6 +68,13 @@ class Builder:
         if source == target:
             return value
         return self.node("Cast", value, to=target)
+
+    def at_least_one(self, size: str) -> str:
+        if self._opset >= _FIRST_WITH_INTEGER_MAX:
+            return self.node("Max", size, self.integers([1]))
+        as_float = self.node("Cast", size, to=onnx.TensorProto.FLOAT)
+        larger = self.node("Max", as_float, self.floats([1.0]))
+        return self.node("Cast", larger, to=onnx.TensorProto.INT64)
 
     def _constant(self, array: Any) -> str:
         # Not an initializer, which before IR version 4 would have to be an input too.

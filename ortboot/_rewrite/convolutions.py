@@ -61,48 +61,60 @@ def _fused_conv(layer: Layer, builder: Builder, inputs: list[str], groups: int) 
 
 
 def _pointwise(layer: Layer, folded: Weights, builder: Builder) -> str:
-    """onnxruntime cancels the Transposes between two such layers."""
-    rows = builder.reshape(folded.weight, layer.weight_shape[:2])
-    matrix = builder.node("Transpose", rows, perm=[1, 0])
-    product = _multiply(layer, builder, matrix)
-    result = _with_bias(layer, builder, product, folded.bias)
+    """With Reshapes, although Transposes to channels-last would be a tenth faster.
 
-    last = len(layer.weight_shape) - 1
-    return builder.node("Transpose", result, perm=[0, last, *range(1, last)])
+    onnxruntime moves those on through the model's own nodes, and gets a Resize or a Pad wrong.
+    """
+    matrix = builder.reshape(folded.weight, layer.weight_shape[:2])
+    product, sizes = _multiply(layer, builder, matrix)
+    result = _reshape(builder, product, [layer.channels], sizes)
+    return _with_bias(layer, builder, result, folded.bias)
 
 
 def _tiling(layer: Layer, folded: Weights, builder: Builder) -> str:
     """A product gives each position's tile as channels. Then the tiles are laid side by side."""
-    rank = len(layer.kernel)
-    matrix = builder.reshape(_channels_last(layer, builder, folded.weight), [_SAME, -1])
-    product = _multiply(layer, builder, matrix)
-    tiles = builder.reshape(product, [_SAME] * (1 + rank) + [*layer.kernel, layer.channels])
-    tiles = _with_bias(layer, builder, tiles, folded.bias)
+    rows = builder.reshape(folded.weight, [_SAME, -1])
+    product, sizes = _multiply(layer, builder, builder.node("Transpose", rows, perm=[1, 0]))
 
-    # From [batch, *sizes, *kernel, out] to [batch, out, size, kernel, size, kernel, ...].
-    order = [0, 1 + 2 * rank]
-    for axis in range(1, 1 + rank):
-        order += [axis, axis + rank]
+    # From [batch, out, *kernel, *sizes] to [batch, out, size, kernel, size, kernel, ...].
+    tiles = _reshape(builder, product, [layer.channels, *layer.kernel], sizes)
+    rank = len(layer.kernel)
+    order = [0, 1]
+    for axis in range(2, 2 + rank):
+        order += [axis + rank, axis]
     side_by_side = builder.node("Transpose", tiles, perm=order)
 
-    input_shape = builder.node("Shape", layer.conv.input[0])
-    factors = builder.integers([0, 0, *layer.kernel])  # The first two sizes come out as _SAME.
-    return builder.node("Reshape", side_by_side, builder.node("Mul", input_shape, factors))
+    larger = builder.node("Mul", sizes, builder.integers(layer.kernel))
+    result = _reshape(builder, side_by_side, [layer.channels], larger)
+    return _with_bias(layer, builder, result, folded.bias)
 
 
-def _multiply(layer: Layer, builder: Builder, matrix: str) -> str:
-    """The input, as [batch, *sizes, in], times a matrix of [in, out]."""
-    data = _channels_last(layer, builder, layer.conv.input[0])
-    return builder.node("MatMul", data, builder.cast(matrix, _FLOAT, layer.element_type))
+def _multiply(layer: Layer, builder: Builder, matrix: str) -> tuple[str, str]:
+    """[out, in] times the input as [batch, in, positions]. Also returns the input's spatial sizes.
+
+    Most releases cannot broadcast a matrix over an empty batch, such as a detector has when it
+    finds nothing. So that becomes a batch of one with no positions.
+    """
+    data = layer.conv.input[0]
+    shape = builder.node("Shape", data)
+    batch = builder.node("Gather", shape, builder.integers([0]))
+    sizes = builder.node("Gather", shape, builder.integers(range(2, len(layer.weight_shape))))
+
+    rest = builder.integers([_SAME, -1])
+    flat_shape = builder.node("Concat", builder.at_least_one(batch), rest, axis=0)
+    flat = builder.node("Reshape", data, flat_shape)
+    return builder.node("MatMul", builder.cast(matrix, _FLOAT, layer.element_type), flat), sizes
 
 
-def _channels_last(layer: Layer, builder: Builder, value: str) -> str:
-    """Move axis 1 to the end."""
-    return builder.node("Transpose", value, perm=[0, *range(2, len(layer.weight_shape)), 1])
+def _reshape(builder: Builder, value: str, fixed: list[int], sizes: str) -> str:
+    """To [batch, *fixed, *sizes]."""
+    shape = builder.node("Concat", builder.integers([-1, *fixed]), sizes, axis=0)
+    return builder.node("Reshape", value, shape)
 
 
 def _with_bias(layer: Layer, builder: Builder, value: str, bias: str | None) -> str:
-    """The value's channels are its last axis."""
     if bias is None:
         return value
-    return builder.node("Add", value, builder.cast(bias, _FLOAT, layer.element_type))
+    # Negated, since onnxruntime 1.26 fails on a Reshape right after a bias is dequantised.
+    column = builder.reshape(builder.node("Neg", bias), [layer.channels] + [1] * len(layer.kernel))
+    return builder.node("Sub", value, builder.cast(column, _FLOAT, layer.element_type))

@@ -106,9 +106,34 @@ def image(batch=1, seed=0):
     return numpy.random.default_rng(seed).standard_normal((batch, 2, 6, 7), "float32")
 
 
-def test_an_empty_batch():
-    model, count = rewritten(parse(ALL_KINDS, **SHAPES))
+@pytest.mark.parametrize("opset", [11, 17])
+def test_an_empty_batch(opset):
+    model, count = rewritten(parse(ALL_KINDS, opset, **SHAPES))
     assert count == 3 and load(model).run(None, {"x": image(0)})[0].shape == (0, 2, 8, 10)
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        'Resize <axes = [2, 3]> (p, "", scales)',
+        'Resize <mode = "cubic"> (p, "", "", sizes)',
+        'Pad (p, pads, "", axes)',
+    ],
+)
+def test_nodes_that_onnxruntime_gets_wrong_between_transposes(node):
+    text = f"""{{
+        scales = Constant <value = float[2] {{2, 3}}> ()
+        sizes = Constant <value = int64[4] {{1, 2, 3, 4}}> ()
+        pads = Constant <value = int64[4] {{1, 2, 1, 2}}> ()
+        axes = Constant <value = int64[2] {{2, 3}}> ()
+        p = Conv(x, b)
+        q = {node}
+        y = Conv(q, b)
+    }}"""
+    original = parse(IMAGE + text, opset=18, **SHAPES)
+    feed = {"x": image()}
+    outputs = load(rewritten(original)[0]).run(None, feed)
+    assert _models.difference(outputs, load(original).run(None, feed)) < 1e-6
 
 
 @pytest.mark.parametrize("seed", range(100))
