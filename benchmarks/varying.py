@@ -29,7 +29,7 @@ import ortboot
 from ortboot._rewrite import files, rewrite
 from ortboot._tune.stream import free_memory
 
-WAYS = ("CPU", "session()", "varying_shapes=True")
+WAYS = ("CPU", "CUDA", "varying_shapes=True")
 PAGES = 8
 SIZES = 1000
 
@@ -72,7 +72,7 @@ def measure_models(folder, seconds):
     rows.append(["Geometric mean", *map(statistics.geometric_mean, columns)])
 
     headings = [f"onnxruntime {ortboot.__version__}, ms at a new shape", *WAYS]
-    headings += ["Gain", "Gain on the CPU", "One shape: session()", "varying", "Ratio"]
+    headings += ["Gain", "Gain on the CPU", "One shape: CUDA", "varying", "Ratio"]
     fresh.table(headings, [[title, *(f"{n:.3g}" for n in figures)] for title, *figures in rows])
     return {title: at_new_shapes for title, (at_new_shapes, _) in results.items()}
 

@@ -88,6 +88,9 @@ def _merged(one: _Origin, other: _Origin) -> _Origin:
 
 def _zero_or_nan(name: str, builder: Builder) -> str:
     zeros = builder.node("Sub", name, name)  # The sum of the values themselves could overflow.
-    # With one more element, since CUDA refuses to sum an empty tensor.
-    elements = builder.node("Concat", builder.reshape(zeros, [-1]), builder.floats([0.0]), axis=0)
+    total = builder.node("ReduceSum", zeros, keepdims=1)
+
+    # On CUDA, the sum of an empty batch is empty too, so a zero is added. That comes after the sum,
+    # since Concat fills a table on the host with an entry for each element along its axis.
+    elements = builder.node("Concat", builder.reshape(total, [-1]), builder.floats([0.0]), axis=0)
     return builder.node("ReduceSum", elements, keepdims=0)

@@ -257,7 +257,7 @@ def test_onnxruntime_computes_the_weights_once(tmp_path):
 
     left = operators(onnx.load(options.optimized_model_filepath))
     del left["Identity"]
-    assert left == {"FusedConv": 1, "Reshape": 1, "Concat": 1, "ReduceSum": 1, "Sub": 2}
+    assert left == {"FusedConv": 1, "Reshape": 1, "Concat": 1, "ReduceSum": 2, "Sub": 2}
 
 
 def test_real_architectures(tmp_path):
@@ -281,6 +281,16 @@ def spoilt(value):
 def test_a_nan_does_not_come_out_as_a_number(value):
     model, _ = rewritten(parse(ALL_KINDS, **SHAPES))
     assert numpy.isnan(load(model).run(None, {"x": spoilt(value)})[0]).all()
+
+
+def test_the_check_hands_concat_no_whole_input():
+    """CUDA's Concat would take milliseconds over an image."""
+    model, _ = rewritten(parse(ALL_KINDS, **SHAPES))
+    sums = {node.input[0] for node in model.graph.node if node.op_type == "ReduceSum"}
+    joined = [node for node in model.graph.node if node.op_type == "Concat"]
+    (checked,) = (node.output[0] for node in joined if node.output[0] in sums)
+    model.graph.output.append(onnx.ValueInfoProto(name=checked))
+    assert load(model).run([checked], {"x": image()})[0].tolist() == [0, 0]
 
 
 def test_it_is_the_check_that_brings_it_there(monkeypatch):
