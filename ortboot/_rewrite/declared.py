@@ -6,6 +6,8 @@ does not mind. But onnxruntime would put such a size in place of a Shape node of
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import onnx
 
 from . import graphs
@@ -19,23 +21,57 @@ def forget_unchecked_sizes(graph: onnx.GraphProto, builder: Builder) -> None:
             if dimension.dim_value < 0:  # It is free, but onnx would compute with the number.
                 dimension.ClearField("dim_value")
 
-    unchecked: list[onnx.ValueInfoProto] = []
-    for one in graphs.walk(graph):
-        initializers = graphs.initializers(one)  # Their sizes are checked as the model loads.
-        declared = list(one.value_info)
-        if one is not graph:
-            declared += [*one.input, *one.output]
-        unchecked += [value for value in declared if value.name not in initializers]
-    for value in unchecked:
+    _set_outputs_apart(graph, builder)
+    _forget_inside(graph, builder)
+
+
+def _forget_inside(graph: onnx.GraphProto, builder: Builder) -> None:
+    """All but the sizes of the graph's own inputs and outputs."""
+    _forget(graph, graph.value_info)
+    for node in list(graph.node):
+        for subgraph in graphs.subgraphs([node]):
+            _forget_inside(subgraph, builder)
+            _forget(subgraph, subgraph.input)
+            if graphs.is_standard(node, "Loop"):
+                _forget_loop_outputs(graph, node, subgraph, builder)
+            else:
+                _forget(subgraph, subgraph.output)
+
+
+def _forget_loop_outputs(
+    outer: onnx.GraphProto, loop: onnx.NodeProto, body: onnx.GraphProto, builder: Builder
+) -> None:
+    """After the values that it carries, a Loop returns those that it stacks.
+
+    If it does not run, these come out empty, with the sizes that the body declares. So those sizes
+    stay, but are hidden from the nodes after the Loop, by a Reshape that changes nothing.
+    """
+    carried = len(body.input) - 2  # The first two are the iteration and the condition.
+    _forget(body, body.output[: 1 + carried])
+    _set_outputs_apart(body, builder)
+
+    for index in range(carried, len(loop.output)):
+        if not loop.output[index]:
+            continue
+        stacked = builder.new_name()
+        hidden = builder.node("Reshape", stacked, builder.node("Shape", stacked))
+        builder.give_name(hidden, loop.output[index])
+        loop.output[index] = stacked
+    outer.node.extend(builder.take_nodes())
+
+
+def _forget(graph: onnx.GraphProto, declared: Iterable[onnx.ValueInfoProto]) -> None:
+    initializers = graphs.initializers(graph)  # Their sizes are checked as the model loads.
+    for value in declared:
+        if value.name in initializers:
+            continue
         for dimension in value.type.tensor_type.shape.dim:
             if dimension.HasField("dim_value"):
                 dimension.ClearField("dim_value")
 
-    _set_outputs_apart(graph, builder)
-
 
 def _set_outputs_apart(graph: onnx.GraphProto, builder: Builder) -> None:
-    """The model's outputs keep their sizes, which callers see. So no node may read an output."""
+    """For outputs that keep their sizes, since callers see them. No node may read such a one."""
     computed = {name for node in graph.node for name in node.output}
     read = {name for node in graph.node for name in graphs.read_by(node)}
     for output in sorted({value.name for value in graph.output} & computed & read):

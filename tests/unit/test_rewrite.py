@@ -166,6 +166,40 @@ def test_sizes_that_are_stale(seed):
     assert _models.difference(sess.run(None, feed), expected) < TOLERANCES[feed["x"].dtype.name]
 
 
+@pytest.mark.parametrize("declared", ["[1, 2, 6, 7]", "[n, 2, h, w]", "[]"])
+@pytest.mark.parametrize("node", ["Relu(x)", "Conv(x, b)", "Conv <pads = [1, 1, 1, 1]> (x, a)"])
+def test_a_loop_that_does_not_run(node, declared):
+    """Its output is empty, and has the sizes that its body declares."""
+    text = f"""(float[n, 2, h, w] x, int64 count) => (float[] y, float[] all) {{
+        y = Conv(x, b)
+        all = Loop(count, "") <body = body (int64 i, bool go) => (bool on, float{declared} one) {{
+            on = Identity(go)
+            one = {node}
+        }}>
+    }}"""
+    original = parse(text, **SHAPES)
+    feed = {"x": image(), "count": numpy.array(0)}
+    outputs = load(rewritten(original)[0]).run(["all"], feed)
+    assert outputs[0].shape == load(original).run(["all"], feed)[0].shape
+
+
+@pytest.mark.parametrize("declared", ["[1, 2, 6, 7]", "[1, 2, 7, 6]", "[1, 2, 3, 3]"])
+def test_what_a_loop_stacks_may_have_stale_sizes(declared):
+    text = f"""(float[n, 2, h, w] x, int64 count) => (float[] y) {{
+        all = Loop(count, "") <body = body (int64 i, bool go) => (bool on, float{declared} one) {{
+            on = Identity(go)
+            one = Relu(x)
+        }}>
+        mean = ReduceMean <axes = [0], keepdims = 0> (all)
+        y = Conv(mean, b)
+    }}"""
+    original = parse(text, **SHAPES)
+    model, count = rewritten(original)
+    feed = {"x": image(), "count": numpy.array(2)}
+    assert count == 1
+    assert _models.difference(load(model).run(None, feed), load(original).run(None, feed)) < 1e-6
+
+
 def test_a_free_size_that_is_written_as_minus_one():
     text = "{ p = Conv <pads = [2, 2, 2, 2]> (x, a) y = ConvTranspose <strides = [2, 2]> (p, t) }"
     original = parse("(float[-1, 2, -1, -1] x) => (float[] y) " + text, **SHAPES)
