@@ -148,8 +148,9 @@ class _Drawing:
 
     def layer(self, x, before):
         after = self.random.choice([before, before, 2, 4])
-        kind = self.pick("general", "general", "general", "pointwise", "tiling", "transposed")
-        if kind in ("tiling", "transposed") and self.replaced + self.kept:
+        transposed = ("tiling", "transposed", "transposed", "padded_by_itself")
+        kind = self.pick(*["general"] * 4, "pointwise", *transposed)
+        if kind in transposed and self.replaced + self.kept:
             kind = "general"  # To keep the tensors small.
         operator, shape, attributes = getattr(self, kind)(before, after)
         if self.chance(0.5):
@@ -166,7 +167,7 @@ class _Drawing:
         y, has_relu = self.followers(y, after)
 
         copies = 2 if place == "If" else 1
-        if kind == "transposed":
+        if kind == "padded_by_itself":
             self.kept += copies
             return y, after
         self.replaced += copies
@@ -205,16 +206,22 @@ class _Drawing:
         return "ConvTranspose", [before, after, *kernel], {"strides": kernel}
 
     def transposed(self, before, after):
-        operator, shape, attributes = self.tiling(before, after)
-        attributes["strides"] = [2] * self.rank
-        shape[2:] = attributes["strides"]
-        flaw = self.pick("overlap", "pads", "output_padding", "dilations")
-        if flaw == "overlap":
-            shape[2] = 3
-        else:
-            count = 2 * self.rank if flaw == "pads" else self.rank
-            attributes[flaw] = [2 if flaw == "dilations" else 1] * count
-        return operator, shape, attributes
+        group = self.random.choice([1, math.gcd(before, after)])
+        if group > 1:
+            self.features.add("transposed groups")
+        strides = self.each_axis(1, 3 if self.rank < 3 else 2)
+        attributes = {"group": group, "strides": strides}
+        if self.chance(0.5):
+            attributes["pads"] = self.each_axis(0, 2) + self.each_axis(0, 2)
+        if self.chance(0.4, "output_padding"):
+            attributes["output_padding"] = [self.random.randrange(stride) for stride in strides]
+        if self.chance(0.3, "transposed dilations"):
+            attributes["dilations"] = self.each_axis(1, 2)
+        return "ConvTranspose", [before, after // group, *self.each_axis(1, 4)], attributes
+
+    def padded_by_itself(self, before, after):
+        attributes = {"strides": [1] * self.rank, "auto_pad": "SAME_UPPER"}
+        return "ConvTranspose", [before, after, *[3] * self.rank], attributes
 
     def in_graph(self, operator, inputs, attributes):
         return self.node(operator, *inputs, **attributes)

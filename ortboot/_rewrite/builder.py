@@ -10,8 +10,11 @@ import numpy
 import onnx
 
 MICROSOFT = "com.microsoft"  # The domain of onnxruntime's own operators.
+SAME = 0  # In Reshape's shape: keep this axis as it is.
 
 _FIRST_WITH_NUM_OUTPUTS = 18  # The opset from which Split must be told into how many parts.
+_FIRST_WITH_INPUTS = {"Slice": 10, "Pad": 11, "Unsqueeze": 13}  # In place of attributes.
+_TO_THE_END = 2**63 - 1
 
 
 class Builder:
@@ -19,7 +22,7 @@ class Builder:
 
     def __init__(self, taken: set[str], opset: int) -> None:
         self._taken = taken
-        self._opset = opset
+        self.opset = opset
         self._numbers = itertools.count()
         self._nodes: list[onnx.NodeProto] = []
 
@@ -41,7 +44,7 @@ class Builder:
     def halves(self, value: str, axis: int) -> list[str]:
         names = [self.new_name(), self.new_name()]
         split = onnx.helper.make_node("Split", [value], names, self.new_name(), axis=axis)
-        if self._opset >= _FIRST_WITH_NUM_OUTPUTS:
+        if self.opset >= _FIRST_WITH_NUM_OUTPUTS:
             split.attribute.append(onnx.helper.make_attribute("num_outputs", 2))
         self._nodes.append(split)
         return names
@@ -66,15 +69,15 @@ class Builder:
         ONNX has no such operator. But a Reshape fails, on any provider, if its size is wrong.
         """
         one_or_zero = self.node("Cast", condition, to=onnx.TensorProto.INT64)
-        result = self.node("Reshape", self._constant(numpy.array(True)), one_or_zero)
+        result = self.node("Reshape", self.constant(numpy.array(True)), one_or_zero)
         self._nodes[-1].name += f": {claim}"
         return result
 
     def floats(self, values: float | Sequence[float]) -> str:
-        return self._constant(numpy.array(values, "float32"))
+        return self.constant(numpy.array(values, "float32"))
 
     def integers(self, values: Sequence[int]) -> str:
-        return self._constant(numpy.array(values, "int64"))
+        return self.constant(numpy.array(values, "int64"))
 
     def reshape(self, value: str, shape: Sequence[int]) -> str:
         return self.node("Reshape", value, self.integers(shape))
@@ -84,6 +87,32 @@ class Builder:
             return value
         return self.node("Cast", value, to=target)
 
-    def _constant(self, array: Any) -> str:
+    def concat(self, values: Sequence[str], axis: int) -> str:
+        if len(values) == 1:
+            return values[0]
+        return self.node("Concat", *values, axis=axis)
+
+    def unsqueeze(self, value: str, axis: int) -> str:
+        return self._with_lists("Unsqueeze", value, axes=[axis])
+
+    def pad(self, value: str, pads: Sequence[int]) -> str:
+        """With zeros."""
+        return self._with_lists("Pad", value, pads=pads)
+
+    def crop(self, value: str, axis: int, first: int, last: int, step: int = 1) -> str:
+        """Less so many of the first and of the last elements. A step needs opset 10."""
+        if (first, last, step) == (0, 0, 1):
+            return value
+        lists = {"starts": [first], "ends": [-last or _TO_THE_END], "axes": [axis]}
+        if step > 1:
+            lists["steps"] = [step]
+        return self._with_lists("Slice", value, **lists)
+
+    def _with_lists(self, operator: str, value: str, **lists: Sequence[int]) -> str:
+        if self.opset < _FIRST_WITH_INPUTS[operator]:
+            return self.node(operator, value, **lists)
+        return self.node(operator, value, *map(self.integers, lists.values()))
+
+    def constant(self, array: Any) -> str:
         # Not an initializer, which before IR version 4 would have to be an input too.
-        return self.node("Constant", value=onnx.numpy_helper.from_array(array))
+        return self.node("Constant", value=onnx.numpy_helper.from_array(numpy.asarray(array)))

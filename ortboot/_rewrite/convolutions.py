@@ -2,24 +2,44 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
+import numpy
 import onnx
 
-from . import graphs, weights
+from . import graphs, layers, products, weights
 from .builder import MICROSOFT, Builder
+from .guard import Guard
 from .layers import Kind, Layer
+from .values import Values
 from .weights import Weights
 
 _FLOAT = onnx.TensorProto.FLOAT
-_SAME = 0  # In Reshape's shape: keep this axis as it is.
 
 
-def replacement(layer: Layer, folded: Weights, builder: Builder) -> str:
-    """Add the nodes that compute the layer's output, and return their result."""
-    if layer.kind is Kind.POINTWISE:
-        return _pointwise(layer, folded, builder)
-    if layer.kind is Kind.TILING:
-        return _tiling(layer, folded, builder)
-    return _general(layer, folded, builder)
+def replace(
+    graph: onnx.GraphProto, known: Values, builder: Builder, guard: Guard
+) -> list[onnx.NodeProto]:
+    """Add the new nodes to the builder, and return those that they replace."""
+    replaced = []
+    for layer in layers.find(graph, known):
+        folded = weights.folded(layer, builder)
+        if layer.kind is Kind.POINTWISE:
+            result = _pointwise(layer, folded, builder, guard)
+        elif layer.kind is Kind.TRANSPOSED:
+            result = _transposed(layer, folded, builder, guard)
+        else:
+            result = _general(layer, folded, builder)
+
+        guard.watch_layer(layer, folded, result)
+        # onnxruntime could infer this shape from the convolution, but cannot from a Reshape.
+        graph.value_info.append(
+            onnx.helper.make_tensor_value_info(result, layer.element_type, layer.output_shape)
+        )
+        builder.give_name(result, layer.output)
+        replaced += layer.nodes
+    return replaced
 
 
 def _general(layer: Layer, folded: Weights, builder: Builder) -> str:
@@ -59,51 +79,105 @@ def _fused_conv(layer: Layer, builder: Builder, inputs: list[str], groups: int) 
     return builder.node("FusedConv", *inputs, domain=MICROSOFT, activation="Relu", **attributes)
 
 
-def _pointwise(layer: Layer, folded: Weights, builder: Builder) -> str:
-    """With Reshapes, although Transposes to channels-last would be a tenth faster.
-
-    onnxruntime moves those on through the model's own nodes, and gets a Resize or a Pad wrong.
-    """
-    matrix = builder.reshape(folded.weight, layer.weight_shape[:2])
-    product, sizes = _multiply(layer, builder, matrix)
-    result = _reshape(builder, product, [layer.channels], sizes)
+def _pointwise(layer: Layer, folded: Weights, builder: Builder, guard: Guard) -> str:
+    result = _convolve(layer, builder, guard, folded.weight, layer.kernel, [layer.channels])
     return _with_bias(layer, builder, result, folded.bias)
 
 
-def _tiling(layer: Layer, folded: Weights, builder: Builder) -> str:
-    """A product gives each position's tile as channels. Then the tiles are laid side by side."""
-    rows = builder.reshape(folded.weight, [_SAME, -1])
-    product, sizes = _multiply(layer, builder, builder.node("Transpose", rows, perm=[1, 0]))
+def _transposed(layer: Layer, folded: Weights, builder: Builder, guard: Guard) -> str:
+    """The output is cut into tiles of the stride's size.
 
-    # From [batch, out, *kernel, *sizes] to [batch, out, size, kernel, size, kernel, ...].
-    tiles = _reshape(builder, product, [layer.channels, *layer.kernel], sizes)
+    An ordinary convolution gives each tile as channels. Then the tiles are laid side by side.
+    """
+    attributes = graphs.attributes(layer.conv)
     rank = len(layer.kernel)
+    strides = attributes.get("strides") or [1] * rank
+    dilations = attributes.get("dilations") or [1] * rank
+    pads = attributes.get("pads") or [0] * 2 * rank
+    extra = attributes.get("output_padding") or [0] * rank
+
+    # Along each axis: how far one input position reaches in the output, and over how many tiles.
+    spans = [(layer.kernel[axis] - 1) * dilations[axis] + 1 for axis in range(rank)]
+    reaches = [spans[axis] + extra[axis] - pads[rank + axis] for axis in range(rank)]
+    window = [math.ceil(max(spans[axis], reaches[axis]) / strides[axis]) for axis in range(rank)]
+
+    weight = _weight_for_tiles(layer, builder, folded.weight, window, strides, dilations)
+    tiles = _convolve(layer, builder, guard, weight, window, [layer.channels, *strides])
+    guard.watch_size(tiles)
+    result = _side_by_side(layer, builder, tiles, strides)
+    for axis in range(rank):
+        surplus = window[axis] * strides[axis] - reaches[axis]
+        result = builder.crop(result, 2 + axis, pads[axis], surplus)
+    return _with_bias(layer, builder, result, folded.bias)
+
+
+def _weight_for_tiles(
+    layer: Layer,
+    builder: Builder,
+    weight: str,
+    window: list[int],
+    strides: list[int],
+    dilations: list[int],
+) -> str:
+    """From [inputs, outputs, *kernel] to the order [outputs, *strides, *window, inputs]."""
+    rank = len(window)
+    count = math.prod(layer.kernel)
+    # Which element of the kernel falls on each position. `count` stands for none.
+    table = numpy.full(numpy.multiply(window, strides), count)
+    taken = [
+        slice(0, size * step, step) for size, step in zip(layer.kernel, dilations, strict=True)
+    ]
+    table[tuple(taken)] = numpy.arange(count).reshape(layer.kernel)
+
+    table = table.reshape(numpy.column_stack([window, strides]).ravel())
+    window_axes = range(0, 2 * rank, 2)
+    stride_axes = range(1, 2 * rank, 2)
+    # The further back an input lies in the window, the later the part of the kernel that it meets.
+    table = numpy.flip(table, tuple(window_axes)).transpose([*stride_axes, *window_axes])
+
+    weight = builder.reshape(weight, [layer.groups, -1, layer.weight_shape[1], count])
+    weight = builder.node("Transpose", weight, perm=[0, 2, 3, 1])
+    with_zero = builder.pad(weight, [0, 0, 0, 0, 0, 0, 1, 0])
+    return builder.node("Gather", with_zero, builder.integers(table.ravel().tolist()), axis=2)
+
+
+def _side_by_side(layer: Layer, builder: Builder, tiles: str, strides: list[int]) -> str:
+    """From [batch, out, *strides, *sizes], by way of [batch, out, size, stride, size, ...]."""
+    rank = len(strides)
     order = [0, 1]
     for axis in range(2, 2 + rank):
         order += [axis + rank, axis]
-    side_by_side = builder.node("Transpose", tiles, perm=order)
+    in_order = builder.node("Transpose", tiles, perm=order)
 
-    larger = builder.node("Mul", sizes, builder.integers(layer.kernel))
-    result = _reshape(builder, side_by_side, [layer.channels], larger)
-    return _with_bias(layer, builder, result, folded.bias)
+    last_axes = builder.integers(range(2 + rank, 2 + 2 * rank))
+    sizes = builder.node("Gather", builder.node("Shape", tiles), last_axes)
+    larger = builder.node("Mul", sizes, builder.integers(strides))
+    return products.reshape(builder, in_order, [layer.channels], larger)
 
 
-def _multiply(layer: Layer, builder: Builder, matrix: str) -> tuple[str, str]:
-    """[out, in] times the input as [batch, in, positions], and the input's spatial sizes."""
+def _convolve(
+    layer: Layer,
+    builder: Builder,
+    guard: Guard,
+    weight: str,
+    window: Sequence[int],
+    channels: list[int],
+) -> str:
+    """The layer's input, convolved at each position at which the window touches it."""
+    inputs = layer.weight_shape[1]
+    if layer.kind is Kind.TRANSPOSED:
+        inputs = layer.weight_shape[0] // layer.groups
+    ones = [1] * len(window)
+    pads = [size - 1 for size in window] * 2
+    geometry = products.Geometry(inputs, layer.groups, window, ones, ones, pads)
+
+    matrix = products.matrix(builder, weight, geometry, math.prod(channels))
+    matrix = builder.cast(matrix, _FLOAT, layer.element_type)
     data = layer.conv.input[0]
-    shape = builder.node("Shape", data)
-    if layer.known[data].shape is None:  # Then nothing else refuses an input of a higher rank.
-        shape = builder.reshape(shape, [len(layer.weight_shape)])
-    sizes = builder.node("Gather", shape, builder.integers(range(2, len(layer.weight_shape))))
-
-    flat = builder.reshape(data, [_SAME, _SAME, -1])
-    return builder.node("MatMul", builder.cast(matrix, _FLOAT, layer.element_type), flat), sizes
-
-
-def _reshape(builder: Builder, value: str, fixed: list[int], sizes: str) -> str:
-    """To [batch, *fixed, *sizes]."""
-    shape = builder.node("Concat", builder.integers([-1, *fixed]), sizes, axis=0)
-    return builder.node("Reshape", value, shape)
+    has_known_rank = layer.known[data].shape is not None
+    return products.convolve(
+        builder, guard, data, matrix, geometry, channels, has_known_rank=has_known_rank
+    )
 
 
 def _with_bias(layer: Layer, builder: Builder, value: str, bias: str | None) -> str:

@@ -19,9 +19,18 @@ def inline(model: onnx.ModelProto) -> None:
     Callers go before the functions that they call, since an inner call has its own attributes only
     once the outer one is inlined.
     """
+    _give_the_models_opsets(model)
     for names in _callers_first(model):
         _give_defaults(model)
         model.CopyFrom(onnx.inliner.inline_selected_functions(model, names))
+
+
+def _give_the_models_opsets(model: onnx.ModelProto) -> None:
+    """onnxruntime reads a function's nodes by those, whatever the function itself imports."""
+    versions = {opset.domain: opset.version for opset in model.opset_import}
+    for function in model.functions:
+        for opset in function.opset_import:
+            opset.version = versions.get(opset.domain, opset.version)
 
 
 def _callers_first(model: onnx.ModelProto) -> Iterator[list[_Name]]:

@@ -85,6 +85,17 @@ def read_by(node: onnx.NodeProto) -> list[str]:
     return [name for name in found if name]  # An input that is left out has an empty name.
 
 
+def sole_readers(graph: onnx.GraphProto) -> dict[str, onnx.NodeProto]:
+    """For each value that is read just once, and is no output, the node that reads it."""
+    readers = collections.defaultdict(list)
+    for node in graph.node:
+        for name in read_by(node):
+            readers[name].append(node)
+    for value in graph.output:
+        readers.pop(value.name, None)
+    return {name: nodes[0] for name, nodes in readers.items() if len(nodes) == 1}
+
+
 def in_order(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     """The nodes, each after those that it reads from. onnxruntime takes them in any order."""
     nodes = list(graph.node)

@@ -4,8 +4,12 @@ FusedConv's Relu turns NaN into 0, and folded weights overflow at other points t
 Neither can happen while a layer's input and weights each have a finite sum of squares: no sum of
 their products is larger than the larger of those two (the Cauchy-Schwarz inequality).
 
+Nor does a quantised product or an STFT meet a NaN or an infinity, which each kernel treats in its
+own way.
+
 A Conv refuses an output that is too large for 32-bit indices. So does a FusedConv, but the nodes
-around a MatMul would get it wrong.
+around a MatMul would get it wrong. They would also make an empty output of an input that is smaller
+than the kernel.
 """
 
 from __future__ import annotations
@@ -33,7 +37,7 @@ _TOO_MANY_ELEMENTS = 2**31
 
 
 class Guard:
-    """The check for the layers of one graph."""
+    """The check for the new nodes of one graph."""
 
     def __init__(self, builder: Builder, known: Values) -> None:
         self._builder = builder
@@ -41,22 +45,30 @@ class Guard:
         # Sums of squares. The weights' are added up apart, so that onnxruntime does that just once.
         self._of_weights: list[str] = []
         self._of_data: dict[str, str] = {}
-        self._sizes: list[str] = []  # As floats, since Max takes no integers before opset 12.
+        self._sizes: dict[str, str] = {}  # As floats, since Max takes no integers before opset 12.
 
-    def watch(self, layer: Layer, weights: Weights, result: str) -> None:
+    def watch_layer(self, layer: Layer, weights: Weights, result: str) -> None:
         """Check what must be finite for `result` to be the layer's output."""
         for name in weights.stages:
             self._of_weights.append(self._sum_of_squares(name, _FLOAT))
 
         # A MatMul by the model's own weights passes NaN and infinities on just as the Conv does.
         if layer.kind is not Kind.POINTWISE or layer.scalings:
-            self._watch_data(layer.conv.input[0], layer.element_type)
+            self.watch_data(layer.conv.input[0], layer.element_type)
         if layer.element_type == _HALF:
             self._watch_overflow(layer, result)
 
         if layer.kind is not Kind.GENERAL:
-            size = self._builder.node("Size", result)
-            self._sizes.append(self._builder.node("Cast", size, to=_FLOAT))
+            self.watch_size(result)
+
+    def watch_size(self, name: str) -> None:
+        """This second reader also keeps a Reshape of ours from being fused with the model's next.
+
+        onnxruntime 1.22 to 1.26 would fail at that.
+        """
+        if name not in self._sizes:
+            size = self._builder.node("Size", name)
+            self._sizes[name] = self._builder.node("Cast", size, to=_FLOAT)
 
     def _watch_overflow(self, layer: Layer, result: str) -> None:
         """The original rounds to half precision before its bias, and maybe not before a scaling.
@@ -69,11 +81,11 @@ class Guard:
             as_float = builder.cast(bias[0], _HALF, _FLOAT)
             margin = builder.node("Mul", as_float, builder.floats(_TO_FLOAT_LIMIT))
             self._of_weights.append(self._sum_of_squares(margin, _FLOAT))
-            self._watch_data(builder.node("Add", result, result), _HALF)
+            self.watch_data(builder.node("Add", result, result), _HALF)
         elif layer.has_scaling_left:
-            self._watch_data(result, _HALF)
+            self.watch_data(result, _HALF)
 
-    def _watch_data(self, name: str, element_type: int) -> None:
+    def watch_data(self, name: str, element_type: int) -> None:
         if name not in self._of_data:
             self._of_data[name] = self._sum_of_squares(name, element_type)
 
@@ -84,13 +96,15 @@ class Guard:
     def close(self, graph: onnx.GraphProto) -> None:
         """Add the check to the graph, ahead of its outputs."""
         builder = self._builder
-        of_weights = builder.node("Sum", *self._of_weights)
+        of_weights = builder.node("Sum", builder.floats(0), *self._of_weights)
         total = builder.node("Sum", of_weights, *self._of_data.values())
         is_right = builder.node("Less", total, builder.floats([math.inf]))
         if self._sizes:
-            largest = builder.node("Max", *self._sizes)
+            largest = builder.node("Max", *self._sizes.values())
+            smallest = builder.node("Min", *self._sizes.values())
             is_small = builder.node("Less", largest, builder.floats(_TOO_MANY_ELEMENTS))
-            is_right = builder.node("And", is_right, is_small)
+            is_filled = builder.node("Less", builder.floats(0), smallest)
+            is_right = builder.node("And", is_right, builder.node("And", is_small, is_filled))
         passed = builder.assertion(is_right, _models.GUARDS_CLAIM)
         graph.node.extend(builder.take_nodes())
 

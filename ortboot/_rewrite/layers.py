@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import enum
 from typing import NamedTuple
 
@@ -17,7 +16,7 @@ _SPATIAL_RANKS = (1, 2, 3)  # Those that cuDNN has.
 
 class Kind(enum.Enum):
     POINTWISE = enum.auto()  # A Conv in which each output position reads one input position.
-    TILING = enum.auto()  # A ConvTranspose in which each input position fills a tile of its own.
+    TRANSPOSED = enum.auto()  # A ConvTranspose.
     GENERAL = enum.auto()  # Any other Conv.
 
 
@@ -65,13 +64,15 @@ class Layer(NamedTuple):
     @property
     def channel_axis(self) -> int:
         """The weight's axis for the output's channels."""
-        if self.kind is Kind.TILING:
+        if self.kind is Kind.TRANSPOSED:
             return 1
         return 0
 
     @property
     def channels(self) -> int:
-        return self.weight_shape[self.channel_axis]
+        if self.kind is Kind.TRANSPOSED:
+            return self.weight_shape[1] * self.groups
+        return self.weight_shape[0]
 
     @property
     def output(self) -> str:
@@ -85,7 +86,7 @@ class Layer(NamedTuple):
 
 def find(graph: onnx.GraphProto, known: Values) -> list[Layer]:
     """The layers of one graph, without those of its subgraphs."""
-    followers = _sole_readers(graph)
+    followers = graphs.sole_readers(graph)
     dequantised = {n.output[0] for n in graph.node if n.op_type == "DequantizeLinear"}
     found = []
     for node in graph.node:
@@ -114,28 +115,20 @@ def _kind_of(node: onnx.NodeProto, known: Values) -> Kind | None:
     attributes = graphs.attributes(node)
     ones = [1] * len(kernel)
     strides = attributes.get("strides") or ones
-    is_plain = attributes.get("group", 1) == 1 and not any(attributes.get("pads", []))
     if node.op_type == "Conv":
+        is_plain = attributes.get("group", 1) == 1 and not any(attributes.get("pads", []))
         if is_plain and kernel == ones and strides == ones:
             return Kind.POINTWISE
         return Kind.GENERAL
 
-    is_dilated = (attributes.get("dilations") or ones) != ones
-    is_resized = "output_shape" in attributes or any(attributes.get("output_padding", []))
-    if is_plain and kernel == strides and not is_dilated and not is_resized:
-        return Kind.TILING
-    return None
-
-
-def _sole_readers(graph: onnx.GraphProto) -> dict[str, onnx.NodeProto]:
-    """For each value that is read just once, and is no output, the node that reads it."""
-    readers = collections.defaultdict(list)
-    for node in graph.node:
-        for name in graphs.read_by(node):
-            readers[name].append(node)
-    for value in graph.output:
-        readers.pop(value.name, None)
-    return {name: nodes[0] for name, nodes in readers.items() if len(nodes) == 1}
+    # Releases of onnxruntime differ in how they work the padding out from these.
+    if "output_shape" in attributes:
+        return None
+    if attributes.get("auto_pad", b"").startswith(b"SAME"):
+        is_dilated = (attributes.get("dilations") or ones) != ones
+        if kernel != strides or is_dilated or any(attributes.get("output_padding", [])):
+            return None
+    return Kind.TRANSPOSED
 
 
 def _with_followers(layer: Layer, followers: dict[str, onnx.NodeProto]) -> Layer:
@@ -147,6 +140,8 @@ def _with_followers(layer: Layer, followers: dict[str, onnx.NodeProto]) -> Layer
             break
         if layer.element_type == onnx.TensorProto.FLOAT16:
             return layer._replace(has_scaling_left=True)
+        if layer.kind is Kind.TRANSPOSED and layer.groups > 1:
+            break  # No one axis of its weight has the output's channels.
         layer = layer._replace(scalings=[*layer.scalings, node])
     return layer
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import math
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx
 
@@ -24,12 +24,24 @@ class Value(NamedTuple):
         shape: Each size as a number, a name or None. None if even the rank is unknown.
         is_constant: It follows from the initializers and constants alone.
         is_overridable: It is an initializer for which a run may give another value.
+        producer: The node that computes it, if one does.
+        tensor: Its elements, if it is an initializer or a Constant.
     """
 
     element_type: int = onnx.TensorProto.UNDEFINED
     shape: tuple[int | str | None, ...] | None = None
     is_constant: bool = False
     is_overridable: bool = False
+    producer: onnx.NodeProto | None = None
+    tensor: onnx.TensorProto | None = None
+
+    def array(self) -> Any:
+        """Its elements; None if they are unknown, or if a run or the options could replace them."""
+        if self.tensor is None or self.is_overridable:
+            return None
+        if self.tensor.data_location == onnx.TensorProto.EXTERNAL:
+            return None
+        return onnx.numpy_helper.to_array(self.tensor)
 
     @property
     def fixed_shape(self) -> tuple[int, ...] | None:
@@ -85,15 +97,27 @@ def _by_graph(
 
     for name in graphs.initializers(graph):
         own[name] = own[name]._replace(is_constant=True, is_overridable=name in overridable)
+    for tensor in graph.initializer:
+        own[tensor.name] = own[tensor.name]._replace(tensor=tensor)
     for node in graph.node:
-        if all(known[name].is_constant for name in graphs.read_by(node)):
-            for name in node.output:
-                own[name] = own[name]._replace(is_constant=True)
+        is_constant = all(known[name].is_constant for name in graphs.read_by(node))
+        held = _tensor_of(node)
+        for name in node.output:
+            own[name] = own[name]._replace(is_constant=is_constant, producer=node, tensor=held)
 
     yield graph, known
     pairs = zip(graphs.subgraphs(graph.node), graphs.subgraphs(inferred.node), strict=True)
     for subgraph, inferred_subgraph in pairs:
         yield from _by_graph(subgraph, inferred_subgraph, known, overridable=set())
+
+
+def _tensor_of(node: onnx.NodeProto) -> onnx.TensorProto | None:
+    if not graphs.is_standard(node, "Constant"):
+        return None
+    attributes = graphs.attributes(node)
+    if "value_int" in attributes:
+        return onnx.helper.make_tensor("", onnx.TensorProto.INT64, [], [attributes["value_int"]])
+    return attributes.get("value")
 
 
 def _types(graph: onnx.GraphProto) -> dict[str, Value]:

@@ -16,7 +16,7 @@ import models  # noqa: E402
 from onnx import numpy_helper  # noqa: E402
 
 from ortboot import _models  # noqa: E402
-from ortboot._rewrite import graphs, guard, rewrite  # noqa: E402
+from ortboot._rewrite import graphs, guard, opsets, rewrite  # noqa: E402
 
 pytestmark = pytest.mark.linux
 
@@ -37,7 +37,7 @@ def load(model, level=LEVELS.ORT_ENABLE_ALL):
 def rewritten(model):
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
-    return copy, rewrite(copy)
+    return copy, rewrite(copy).total()
 
 
 def operators(model):
@@ -75,6 +75,7 @@ def test_the_seeds_draw_every_kind_of_model():
         *(f"opset {version}" for version in range(7, 22)),
         *("rank 1", "rank 2", "rank 3", "float16", "IR 3", "unsorted", "groups", "dilations"),
         *("pads", "SAME_UPPER", "SAME_LOWER", "VALID", "bias", "pointwise", "tiling", "transposed"),
+        *("transposed groups", "transposed dilations", "output_padding", "padded_by_itself"),
         *("shared weight", "computed", "overridable", "input", "Constant", "If", "Loop"),
         *("function", "default attribute", "BatchNormalization", "read twice", "inner output"),
     }
@@ -284,7 +285,7 @@ def test_a_value_that_a_branch_returns_is_not_absorbed(branch):
         parse(IMAGE + "{ y = Conv(x, a) }", opset=6, **SHAPES),
         parse(IMAGE.replace("float", "double") + "{ y = Conv(x, a) }", dtype="float64", **SHAPES),
         parse("(float[n, 2, h, w] x, float[m, 2, k, k] a) => (float[] y) { y = Conv(x, a) }"),
-        parse(IMAGE + "{ y = ConvTranspose <strides = [2, 2], group = 2> (x, t) }", **SHAPES),
+        parse(IMAGE + '{ y = ConvTranspose <auto_pad = "SAME_LOWER"> (x, t) }', **SHAPES),
         parse(
             IMAGE + "{ y = ConvTranspose <strides = [2, 2], output_shape = [9, 9]> (x, t) }",
             **SHAPES,
@@ -305,7 +306,7 @@ def test_a_value_that_a_branch_returns_is_not_absorbed(branch):
         "opset 6",
         "double",
         "free weight",
-        "groups",
+        "auto_pad",
         "output_shape",
         "overridable half",
         "only the input quantised",
@@ -330,6 +331,91 @@ def test_onnxruntime_computes_the_weights_once(tmp_path):
     del left["Identity"]
     assert (left["FusedConv"], left["ReduceSumSquare"]) == (1, 1)
     assert left.keys() <= {"FusedConv", "ReduceSumSquare", "Sum", "Less", "Cast", "Reshape", "If"}
+
+
+QDQ = """{
+    scale = Constant <value = float {0.05}> ()
+    zero = Constant <value = int8 {3}> ()
+    q = QuantizeLinear(x, scale, zero)
+    d = DequantizeLinear(q, scale, zero)
+    weight = DequantizeLinear <axis = 0> (integers, scales, zeros)
+    offsets = Constant <value = int32[2] {30, -10}> ()
+    bias = DequantizeLinear(offsets, scale)
+    y = Conv(d, weight, bias)
+}"""
+
+
+@pytest.mark.parametrize("opset", [13, 21])
+@pytest.mark.parametrize("kernel", [1, 3])
+def test_so_it_does_those_of_a_qdq_model(kernel, opset, tmp_path):
+    original = parse(IMAGE + QDQ, opset, scales=(2,))
+    random = numpy.random.default_rng(0)
+    for name, shape in (("integers", (2, 2, kernel, kernel)), ("zeros", 2)):
+        array = random.integers(-128, 128, shape, "int8")
+        original.graph.initializer.append(numpy_helper.from_array(array, name))
+    model, count = rewritten(original)
+    feed = {"x": image()}
+    expected = load(original, LEVELS.ORT_DISABLE_ALL).run(None, feed)
+    assert count == 1 and _models.difference(load(model).run(None, feed), expected) < 1e-5
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = LEVELS.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
+    onnxruntime.InferenceSession(model.SerializeToString(), options)
+    graph = onnx.load(options.optimized_model_filepath).graph
+    constants = graphs.initializers(graph)
+    assert [node.op_type for node in graph.node if set(node.input) <= constants] == []
+
+
+@pytest.mark.parametrize("node", ["Conv(x, b)", "ConvTranspose <strides = [2, 2]> (x, t)"])
+def test_a_reshape_of_ours_is_not_the_only_reader_before_one_of_the_models(node):
+    """onnxruntime 1.22 to 1.26 would try to fuse the two, and fail to load the model."""
+    text = f"{{ p = {node} s = Constant <value = int64[2] {{2, -1}}> () y = Reshape(p, s) }}"
+    model, _ = rewritten(parse("(float[1, 2, h, w] x) => (float[] y)" + text, **SHAPES))
+    (handed_on,) = (node for node in model.graph.node if "p" in node.output)
+    assert handed_on.input[0] not in graphs.sole_readers(model.graph)
+    assert load(model).run(None, {"x": image()})[0].shape[0] == 2
+
+
+@pytest.mark.parametrize(("outer", "inner"), [(13, 11), (11, 13), (18, 15)])
+def test_a_function_with_another_opset(outer, inner):
+    """Softmax changed its default axis in opset 13."""
+    text = f"""{{ y = local.F(x, b) }}
+        <domain: "local", opset_import: ["": {inner}]>
+        F (x, w) => (y) {{ p = Conv(x, w) y = Softmax(p) }}"""
+    original = parse(IMAGE + text, outer, **SHAPES)
+    original.opset_import.add(domain="local", version=1)
+    model, count = rewritten(original)
+    feed = {"x": image()}
+    assert count == 1
+    assert _models.difference(load(model).run(None, feed), load(original).run(None, feed)) < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("nodes", "own", "lowest"),
+    [
+        ("y = Relu(p)", 17, 17),
+        ("y = Relu(p)", 21, 18),
+        ("y = ReduceMax(p)", 24, 18),
+        ("y = Gelu(p)", 20, 18),
+        ('y = Gelu <approximate = "tanh"> (p)', 24, 18),
+        ("y = Cast <to = 1, saturate = 1> (p)", 21, 18),
+        ("f = Cast <to = 17> (p) y = Cast <to = 1> (f)", 24, 19),
+        ("y = AveragePool <kernel_shape = [2, 2], dilations = [2, 2]> (p)", 22, 19),
+        ("y = MaxPool <kernel_shape = [2, 2], ceil_mode = 1> (p)", 24, 22),
+        ('y = Pad <mode = "wrap"> (p, at)', 19, 19),
+        ("grid = Transpose <perm = [0, 2, 3, 1]> (p) y = GridSample(p, grid)", 21, 20),
+        ("y = GroupNormalization <num_groups = 1> (p, v, v)", 24, 21),
+        ("y = RMSNormalization <axis = 1> (p, m)", 24, 23),
+    ],
+)
+def test_the_model_gets_the_oldest_opset_that_says_the_same(nodes, own, lowest):
+    text = f"{{ at = Constant <value_ints = [0, 0, 1, 1, 0, 0, 1, 1]> () p = Conv(x, b) {nodes} }}"
+    original = parse(IMAGE + text, own, v=(2,), m=(2, 6, 7), **SHAPES)
+    model, _ = rewritten(original)
+    feed = {"x": image()}
+    assert opsets.of(model) == lowest
+    assert _models.difference(load(model).run(None, feed), load(original).run(None, feed)) < 1e-5
 
 
 @pytest.mark.slow
@@ -357,7 +443,7 @@ def test_the_time_grows_with_the_size_of_a_model_that_has_many_subgraphs():
         signature = f"(float[n, 2, h, w] x, bool c) => (float[] v{ifs}_0)"
         model = parse(signature + "{" + " ".join(lines) + "}", **SHAPES)
         with cProfile.Profile() as profile:
-            assert rewrite(model) == 2 * ifs
+            assert rewrite(model).total() == 2 * ifs
         return pstats.Stats(profile).total_calls
 
     assert calls(80) < 4.4 * calls(20)
@@ -391,6 +477,7 @@ def fails(model, **feed):
         "p = Conv(x, a) y = Relu(p)",
         "p = Conv(x, b) y = Mul(p, m)",
         "y = ConvTranspose <strides = [2, 2]> (x, t)",
+        "y = ConvTranspose <strides = [2, 2], group = 2> (x, a)",
     ],
 )
 def test_an_input_that_is_not_finite_or_could_overflow_fails_the_run(nodes, value):
