@@ -1,6 +1,7 @@
 """Make onnxruntime find its CUDA libraries, and get sessions that are verified to be on the GPU.
 
     sess = ortboot.session("model.onnx")    # on the GPU, or an error that says why
+    sess = ortboot.tune("model.onnx")       # the same, and fast at any shape
     import ortboot as ort                   # instead of `import onnxruntime as ort`
     ortboot.patch(require_gpu=True)         # verify the sessions that libraries make
 
@@ -33,9 +34,9 @@ if TYPE_CHECKING:
     from ._session import best_providers as best_providers
     from ._session import session as session
     from ._session import verify as verify
-    from ._tune import TunedSession as TunedSession
     from ._tune import Tuning as Tuning
     from ._tune import tune as tune
+    from ._tune.tuned import TunedSession as TunedSession
 del TYPE_CHECKING
 
 # The module that has each of ortboot's own names. It is imported when one of them is first used.
@@ -55,13 +56,15 @@ _OWN_NAMES = {
     "session": "_session",
     "verify": "_session",
     "tune": "_tune",
-    "TunedSession": "_tune",
+    "TunedSession": "_tune.tuned",
     "Tuning": "_tune",
 }
 
 
 def _import_own(name: str) -> "Any":
     """Import one of our modules. These are import statements, so that bundlers can follow them."""
+    if name == "_tune.tuned":
+        __getattr__("InferenceSession")  # Its base. onnxruntime is never imported under the lock.
     with _process.lock:
         if name == "_report":
             import ortboot._report
@@ -75,8 +78,10 @@ def _import_own(name: str) -> "Any":
             import ortboot._doctor
         elif name == "_session":
             import ortboot._session
+        elif name == "_tune":
+            import ortboot._tune
         else:
-            import ortboot._tune  # noqa: F401
+            import ortboot._tune.tuned  # noqa: F401
     return _sys.modules[f"ortboot.{name}"]
 
 
@@ -102,7 +107,7 @@ def __dir__() -> list[str]:
     try:
         theirs = dir(_hook.import_onnxruntime())
     except ImportError:
-        theirs = []
+        return sorted({*globals(), *_OWN_NAMES} - {"TunedSession"})
     public = [name for name in theirs if not name.startswith("_")]
     return sorted({*globals(), *_OWN_NAMES, *public})
 

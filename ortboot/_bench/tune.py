@@ -31,11 +31,13 @@ def measure(model: str, feed: Feed, options: argparse.Namespace) -> Timed:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", OrtbootWarning)  # The plain session has given them.
         fast = tune(model, feed, device_id=options.device_id, max_graphs=1)  # One thread times it.
-    if not fast.tuning[0].graph:
-        return Timed("CUDA graph", error=fast.tuning[0].reason)
-    return Timed(
-        "CUDA graph", timing.median(functools.partial(fast.run, None, feed), options.seconds)
-    )
+    (tuning,) = fast.tuning
+    if not tuning.graph and not tuning.rewritten:
+        return Timed("CUDA graph", error=tuning.reason)
+    p50_ms = timing.median(functools.partial(fast.run, None, feed), options.seconds)
+    if tuning.graph:
+        return Timed("CUDA graph", p50_ms)
+    return Timed("rewritten model", p50_ms, error=tuning.reason)
 
 
 def code(model: str, feed: Feed, device_id: int) -> str:

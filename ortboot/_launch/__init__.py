@@ -12,24 +12,33 @@ import sys
 from .. import _process
 
 
-def patch(*, require_gpu: bool) -> None:
-    """Verify every session that this process makes from now on, whichever library makes it.
+def patch(*, require_gpu: bool | None = None, tune: bool | None = None) -> None:
+    """Verify or tune every session that this process makes from now on, whichever library makes it.
 
-    This overrides the variable ORTBOOT_REQUIRE_GPU. Call it before or after onnxruntime is
-    imported, and from any thread. It loads nothing, and starts no CUDA.
+    This overrides the variables ORTBOOT_REQUIRE_GPU and ORTBOOT_TUNE. What is left out stays as it
+    is. Call it before or after onnxruntime is imported, and from any thread. It loads nothing, and
+    starts no CUDA.
 
     Args:
         require_gpu: With True, a session that names no provider gets the best GPU, and one that
             cannot have the GPU raises `GpuUnavailableError`. One that names only the CPU is left
             alone, as long as a GPU can work. False switches that off again.
+        tune: With True, each session on CUDA gets what `tune()` gives with no examples.
 
     Example:
-        >>> ortboot.patch(require_gpu=True)
+        >>> ortboot.patch(require_gpu=True, tune=True)
         >>> import fastembed
     """
-    if not isinstance(require_gpu, bool):
-        raise TypeError(f"require_gpu must be True or False, not {require_gpu!r}")
-    _process.state.require_gpu = require_gpu
+    if require_gpu is None and tune is None:
+        raise TypeError("patch() needs require_gpu, tune or both")
+    for name, value in (("require_gpu", require_gpu), ("tune", tune)):
+        if value is not None and not isinstance(value, bool):
+            raise TypeError(f"{name} must be True or False, not {value!r}")
+
+    if require_gpu is not None:
+        _process.state.require_gpu = require_gpu
+    if tune is not None:
+        _process.state.tune = tune
     apply_if_wanted()
 
 
@@ -38,7 +47,7 @@ def apply_if_wanted() -> None:
     state = _process.state
     if state.is_gpu_asked_for:
         _process.note_top_process()
-    if not (state.is_gpu_asked_for or state.varying_shapes) or not _has_import_begun():
+    if not state.patches_sessions or not _has_import_begun():
         return
 
     # Another thread may be importing it, and have begun before there was a hook. Wait for that.

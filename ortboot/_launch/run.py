@@ -54,6 +54,8 @@ def _environment(options: argparse.Namespace) -> dict[str, str]:
         environment.pop(_process.TOP_PROCESS, None)
     if options.varying_shapes:
         environment["_ORTBOOT_VARYING_SHAPES"] = "1"
+    if options.tune:
+        environment[_process.TUNE] = "1"
     return environment
 
 
@@ -61,7 +63,7 @@ def _refuse_if_unreachable(program: str, options: argparse.Namespace) -> None:
     """A program that PYTHONPATH does not reach would run without what was asked for."""
     if not _ignores_pythonpath(program):
         return
-    has_flags = options.require_gpu or options.varying_shapes
+    has_flags = options.require_gpu or options.varying_shapes or options.tune
     if not has_flags and enable.is_on():  # It gets the preload that way.
         return
 
@@ -71,6 +73,8 @@ def _refuse_if_unreachable(program: str, options: argparse.Namespace) -> None:
     )
     if options.require_gpu:
         message += f" In place of --require-gpu, set {_process.REQUIRE_GPU}=1."
+    if options.tune:
+        message += f" In place of --tune, set {_process.TUNE}=1."
     if options.varying_shapes:
         message += " That gives the preload alone: --varying-shapes cannot reach it."
     raise UsageError(message)

@@ -45,8 +45,8 @@ def _patched(unpatched: Callable[..., None]) -> Callable[..., None]:
         _tally.note_session()
         if state.requires_gpu:
             call.make_verified()
-        elif state.varying_shapes and CUDA in repr(providers):
-            call.make_for_varying_shapes()
+        elif (state.varying_shapes or state.tunes) and CUDA in repr(providers):
+            call.make_with_rewrite()
         else:
             call.make_as_it_is()
 
@@ -95,7 +95,7 @@ class _Call(NamedTuple):
         made = _session.for_caller(request, Method(create))
         vars(self.sess).update(vars(made))  # The program's object becomes that session.
 
-    def make_for_varying_shapes(self) -> None:
+    def make_with_rewrite(self) -> None:
         """With no GPU required, onnxruntime builds the session, and falls back as ever."""
 
         def create(request: Request, options: Any, providers: Providers) -> Any:
@@ -128,6 +128,7 @@ class _Call(NamedTuple):
             options,
             asked,
             varying_shapes=state.varying_shapes,
+            tune=state.tunes,
             fallback=Fallback.AUTO if names_none else Fallback.GPUS,
             is_preset=names_none and _session.holds_a_provider(options),
         )

@@ -54,9 +54,9 @@ class Check:
         self._compare_with_plain(replayed)
 
     def _check_inputs(self, replay: Replay, for_example: Outputs, noise: float) -> None:
-        """Each input must be known to lie on the GPU, or else be seen to change the outputs."""
+        """Each input must be known to be safe, or else be seen to change the outputs."""
         for name, array in self._example.items():
-            if name in replay.inputs_on_gpu or not array.size:
+            if name in replay.safe_inputs or not array.size:
                 continue
             if not self._changes_outputs(replay, name, for_example, noise):
                 raise NoGraph(f"the input {name!r} could not be shown to reach the graph")

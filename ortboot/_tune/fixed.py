@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import onnxruntime
@@ -22,6 +22,7 @@ class Recipe(NamedTuple):
     model: str | bytes
     options: Callable[[], onnxruntime.SessionOptions] | None
     device_id: int
+    cuda_options: Mapping[str, Any] = {}
 
 
 def session(
@@ -34,7 +35,9 @@ def session(
     for name, size in dimensions(plain.get_inputs(), feed).items():
         options.add_free_dimension_override_by_name(name, size)
 
-    providers = normalise([CUDA], [{"user_compute_stream": str(stream)}], recipe.device_id)
+    cuda_options = {**recipe.cuda_options, "user_compute_stream": str(stream)}
+    cuda_options.pop("has_user_compute_stream", None)
+    providers = normalise([CUDA], [cuda_options], recipe.device_id)
     try:
         sess = make(Request(recipe.model, options, providers))
     except Exception as error:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy
@@ -12,6 +13,7 @@ import onnxruntime
 from .._diagnosis.problems import OutOfMemory
 from .._errors import GpuUnavailableError
 from .._gpu.driver import OUT_OF_MEMORY, CudaError
+from .._models import protobuf, reader
 from .._session import early, graph, native_errors
 from .._session.providers import CPU, CUDA
 from .._system.files import numbers
@@ -30,10 +32,17 @@ class NoGraph(Exception):
     """A shape gets no graph. The message is the reason."""
 
 
-def check_plain_session(plain: onnxruntime.InferenceSession) -> None:
+def check_plain_session(
+    plain: onnxruntime.InferenceSession, cuda_options: Mapping[str, Any]
+) -> None:
     """Raise NoGraph if no model could have a graph beside this session."""
-    if CUDA not in plain.get_providers():
-        raise NoGraph("the session is on the CPU")
+    provider = plain.get_providers()[0]
+    if provider != CUDA:
+        raise NoGraph(f"the session is on {'the CPU' if provider == CPU else provider}")
+    # onnxruntime then has a graph of its own, or gives a run's memory back to the caller.
+    for option in ("enable_cuda_graph", "gpu_external_alloc"):
+        if str(cuda_options.get(option, 0)).lower() not in ("0", "false"):
+            raise NoGraph(f"the provider's options set {option}")
     if any(setup.installation.damage for setup in early.verified_setups.values()):
         raise NoGraph("the session is a rescued one: the CPU wheel has overwritten the GPU wheel")
     release = onnxruntime.__version__
@@ -74,19 +83,34 @@ def _check_names(operators: Collection[str]) -> None:
             raise NoGraph(f"the model has {what} ({', '.join(found)})")
 
 
-def inputs_on_gpu(sess: onnxruntime.InferenceSession) -> set[str]:
+def unread_inputs(model: str | bytes) -> set[str]:
+    """The inputs whose values no node reads: they are unused, or only give their shapes."""
+    with contextlib.suppress(*protobuf.ERRORS), protobuf.contents(model) as data:
+        if graph.is_ort_file(data):
+            return set()
+        main = reader.read(data).graph
+        read = set(main.outputs)
+        for node in main.nodes:
+            if node.domain or node.operator not in ("Shape", "Size"):
+                read |= node.reads
+        return main.inputs.keys() - read
+    return set()
+
+
+def inputs_on_gpu(sess: onnxruntime.InferenceSession, unread: Collection[str]) -> set[str]:
     """The inputs that onnxruntime says it reads on the GPU. Before 1.23 it says that of none.
 
     Raises NoGraph for one that it reads on the CPU. That gives a launch its shape, or the like, so
-    a graph would keep the example's value.
+    a graph would keep the example's value. It says the same of those that it does not read at all.
     """
     if not hasattr(sess, "get_input_memory_infos"):
         return set()
     names = set()
     for argument, memory in zip(sess.get_inputs(), sess.get_input_memory_infos(), strict=False):
-        if memory.name != "Cuda":
+        if memory.name == "Cuda":
+            names.add(argument.name)
+        elif argument.name not in unread:
             raise NoGraph(f"the input {argument.name!r} is read on the CPU")
-        names.add(argument.name)
     return names
 
 

@@ -30,7 +30,8 @@ class Replay:
     """
 
     def __init__(self, device_id: int) -> None:
-        self.inputs_on_gpu: set[str] = set()  # As far as onnxruntime tells.
+        # The inputs of which the graph is known to keep no value.
+        self.safe_inputs: set[str] = set()
         self._device_id = device_id
         self._stream = Stream(device_id)
         self._owner = _Owner(self._stream)
@@ -44,11 +45,15 @@ class Replay:
         make_session: Callable[[int], onnxruntime.InferenceSession],
         inputs: Feed,
         outputs: Feed,
+        unread: set[str],
     ) -> None:
-        """Make the session on our stream, bind it to room for arrays like these, and warm it up."""
+        """Make the session on our stream, bind it to room for arrays like these, and warm it up.
+
+        `unread` names the inputs whose values the model does not read.
+        """
         with self._stream:
             sess = make_session(self._stream.open())
-            self.inputs_on_gpu = obstacles.inputs_on_gpu(sess)
+            self.safe_inputs = unread | obstacles.inputs_on_gpu(sess, unread)
             binding = sess.io_binding()
 
             for name, array in inputs.items():

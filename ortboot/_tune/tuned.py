@@ -1,14 +1,22 @@
-"""What tune() returns, and how each run chooses between a graph and the plain session."""
+"""What tune() returns, and how each run chooses between a graph and the session below."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy
+
+# Not from the package itself, where a program may have put a subclass under that name.
+from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
+
+from .._session import varying
+from .._session.varying.chooser import NEW
+from .tuning import Tuning
+
 if TYPE_CHECKING:
-    from onnxruntime import InferenceSession, RunOptions
+    from onnxruntime import RunOptions
 
     from .graphs import Graphs
 
@@ -19,31 +27,11 @@ Feed = Mapping[str, Any]
 _running_threads: set[int] = set()
 
 
-@dataclass(frozen=True)
-class Tuning:
-    """What `tune()` made of one set of input shapes.
+class TunedSession(InferenceSession):  # type: ignore[misc]
+    """What `tune()` returns: an `InferenceSession` whose `run()` replays a graph where it has one.
 
     Attributes:
-        shapes: The shape of each input, by name.
-        graph: Whether runs at these shapes replay a CUDA graph.
-        speedup: The plain session's time over the graph's, as measured; None if there was no graph.
-        reason: Why these shapes go to the plain session; None if they do not.
-    """
-
-    __module__ = "ortboot"
-
-    shapes: dict[str, tuple[int, ...]]
-    graph: bool
-    speedup: float | None
-    reason: str | None
-
-
-class TunedSession:
-    """What `tune()` returns. It has `run()`, and the `get_*` methods of `InferenceSession`.
-
-    Attributes:
-        session: The plain, verified `InferenceSession`, which serves all that no graph does.
-        tuning: A `Tuning` for each set of shapes among the examples.
+        session: The verified `InferenceSession` that serves all that no graph does.
     """
 
     __module__ = "ortboot"
@@ -55,16 +43,39 @@ class TunedSession:
         graphs: Sequence[tuple[Feed, Graphs]],
     ) -> None:
         """`graphs` has each example that got any. No example is kept, since it may be large."""
-        import numpy  # It comes with onnxruntime, and this module must load without that.
-
         self.session = plain
-        self.tuning = tuple(tuning)
-        self._array_type = numpy.ndarray
+        self._of_examples = tuple(tuning)
         self._inputs = [argument.name for argument in plain.get_inputs()]
         self._outputs = [argument.name for argument in plain.get_outputs()]
         self._graphs = {self._signature(feed): these for feed, these in graphs}
         self._first_shapes = {feed[self._inputs[0]].shape for feed, _ in graphs}
         self._serves_threads = any(these.for_threads for _, these in graphs)
+
+    @property
+    def tuning(self) -> tuple[Tuning, ...]:
+        """A `Tuning` for each set of shapes among the examples.
+
+        With no examples, the first is for a new shape, and the rest for those that have moved.
+        """
+        return self._of_examples or tuple(_chosen_so_far(self.session))
+
+    # All state of an InferenceSession is that of `session`. The inherited methods read it from
+    # there, and the three that change it are passed on.
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "session"), name)
+
+    def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
+        """As `InferenceSession.set_providers`. It starts from the original model, with no graph."""
+        self._graphs = {}
+        self._of_examples = ()
+        self.session.set_providers(providers, provider_options)
+
+    def enable_fallback(self) -> None:
+        self.session.enable_fallback()
+
+    def disable_fallback(self) -> None:
+        self.session.disable_fallback()
 
     def run(
         self,
@@ -74,8 +85,8 @@ class TunedSession:
     ) -> list[Any]:
         """As `InferenceSession.run`. It is safe from many threads, and the outputs are yours.
 
-        A call with `run_options`, or with other inputs than arrays, goes to the plain session. So
-        may one beside other threads' runs, and the last digits of the two paths may differ.
+        A call with `run_options`, or with other inputs than arrays, gets no graph. Nor may one
+        beside other threads' runs, and the last digits of two paths may differ.
         """
         if type(input_feed) is not dict and isinstance(input_feed, Mapping):
             input_feed = dict(input_feed)  # Not every release takes another mapping.
@@ -107,7 +118,7 @@ class TunedSession:
             return None
         # Most runs that no graph serves are told by their first input alone, which is quicker.
         first = feed.get(self._inputs[0])
-        if type(first) is not self._array_type or first.shape not in self._first_shapes:
+        if type(first) is not numpy.ndarray or first.shape not in self._first_shapes:
             return None
         return self._graphs.get(self._signature(feed))
 
@@ -118,7 +129,7 @@ class TunedSession:
         signature = []
         for name in self._inputs:
             array = feed.get(name)
-            if type(array) is not self._array_type:
+            if type(array) is not numpy.ndarray:
                 return None
             signature.append((array.shape, array.dtype))
         return tuple(signature)
@@ -131,7 +142,23 @@ class TunedSession:
             return False
         return len(set(names)) == len(names)
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("get_"):
-            return getattr(self.session, name)
-        raise AttributeError(f"a TunedSession has no {name!r}. Its `session` is the plain one")
+
+def _chosen_so_far(sess: InferenceSession) -> list[Tuning]:
+    """Where a new shape goes, and then each shape that has moved to the original model."""
+    pair = varying.pair_of(sess)
+    if pair is None:
+        return [Tuning({}, False, None, varying.why_not_rewritten(sess))]
+
+    nodes = ", ".join(f"{count} {operator}" for operator, count in pair.replaced.most_common())
+    of_new = Tuning({}, False, None, f"the rewrite has replaced slow nodes: {nodes}", True)
+    of_others = []
+    for key, on_original, on_rewritten in pair.chooser.moved() if pair.chooser else []:
+        times = f"{on_original * 1000:.3g} ms, against {on_rewritten * 1000:.3g} when rewritten"
+        if key == NEW:
+            of_new = Tuning({}, False, None, f"a new shape takes {times}")
+        elif isinstance(key, frozenset):
+            reason = f"it keeps coming, and takes {times}"
+            of_others.append(Tuning(dict(sorted(key)), False, None, reason))
+        else:
+            of_others.append(Tuning({}, False, None, f"a run with IO binding takes {times}"))
+    return [of_new, *of_others]

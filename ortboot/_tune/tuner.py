@@ -16,15 +16,18 @@ from .._diagnosis.problems import ContextLost
 from .._gpu import driver
 from .._session import tell, varying
 from .._session.providers import CUDA
+from .._session.varying.pair import Pair, shapes_of
 from . import buffers, fixed, obstacles
 from .checks import Check
 from .graphs import Graphs
 from .obstacles import NoGraph
 from .replay import Replay
 from .stream import free_memory
-from .tuned import Feed, TunedSession, Tuning
+from .tuned import Feed, TunedSession
+from .tuning import Tuning
 
 _WORTHWHILE = 1.03  # A smaller gain is noise.
+_WORTHWHILE_TO_REWRITE = 1.1  # Otherwise an example keeps the outputs of session().
 _SECONDS = 0.2  # For timing one shape.
 _FEWEST_ROUNDS = 7
 _SHARE_FOR_THREADS = 0.1  # Of the GPU's free memory, for all graphs but each shape's first.
@@ -58,10 +61,14 @@ class Tuner:
         self._inputs = [argument.name for argument in plain.get_inputs()]
         self._outputs = [argument.name for argument in plain.get_outputs()]
         self._shapes: list[_Shape] = []
+        self._pair = varying.pair_of(plain)
 
     def tune(self, feeds: Sequence[Feed], max_graphs: int) -> TunedSession:
+        by_shapes = {shapes_of(feed): feed for feed in feeds}
+        if self._pair:  # An example's shapes keep to one model, so that their outputs repeat.
+            self._pair.pinned.update(dict.fromkeys(by_shapes, True))
         # These come first, so that the plain session has its memory before graphs take the rest.
-        examples = [_Example(feed, self._plain.run(None, feed)) for feed in _distinct(feeds)]
+        examples = [_Example(feed, self._plain.run(None, feed)) for feed in by_shapes.values()]
 
         tunings = [self._tune_shape(example) for example in examples]
         for_threads = [shape for shape in self._shapes if shape.graphs.for_threads]
@@ -73,21 +80,43 @@ class Tuner:
 
     def _tune_shape(self, example: _Example) -> Tuning:
         """Try a first graph for this example, and keep it if it is worth having."""
-        shapes = _shapes(example.feed)
         try:
             shape = self._first_graph(example)
         except Exception as error:  # Whatever it is, the plain session can serve this shape.
             self._refuse_if_gpu_is_lost()
-            return Tuning(shapes, False, None, obstacles.reason(error))
+            return self._without_graph(example.feed, None, obstacles.reason(error))
 
-        if shape.graphs.speedup < _WORTHWHILE:
+        speedup = shape.graphs.speedup
+        if speedup < _WORTHWHILE:
             shape.graphs.replays[0].close()
-            return Tuning(shapes, False, shape.graphs.speedup, "a graph is no faster")
+            return self._without_graph(example.feed, speedup, "a graph is no faster")
         self._shapes.append(shape)
-        return Tuning(shapes, True, shape.graphs.speedup, None)
+        return Tuning(_shapes(example.feed), True, speedup, None, self._is_rewritten(example.feed))
+
+    def _without_graph(self, feed: Feed, speedup: float | None, reason: str) -> Tuning:
+        """Pin the shapes to the faster of the two models, if there is a choice."""
+        if self._pair and self._pair.chooser:
+            on_original, on_rewritten = self._time(
+                functools.partial(self._run_pinned, self._pair, feed, to_original=True),
+                functools.partial(self._run_pinned, self._pair, feed, to_original=False),
+            )
+            gain = on_original / on_rewritten
+            self._pair.pinned[shapes_of(feed)] = gain < _WORTHWHILE_TO_REWRITE
+            if gain >= _WORTHWHILE_TO_REWRITE:
+                reason += f"; the rewritten model is {gain:.1f} times as fast as the original"
+        return Tuning(_shapes(feed), False, speedup, reason, self._is_rewritten(feed))
+
+    def _run_pinned(self, pair: Pair, feed: Feed, *, to_original: bool) -> None:
+        pair.pinned[shapes_of(feed)] = to_original
+        self._plain.run(None, feed)
+
+    def _is_rewritten(self, feed: Feed) -> bool:
+        if self._pair is None:
+            return False
+        return self._pair.chooser is None or not self._pair.pinned[shapes_of(feed)]
 
     def _first_graph(self, example: _Example) -> _Shape:
-        obstacles.check_plain_session(self._plain)
+        obstacles.check_plain_session(self._plain, self._recipe.cuda_options)
         obstacles.check_example(self._inputs, example.feed, example.outputs)
         # A graph must agree with the original model. A rewritten one's kernels round otherwise.
         check = Check(varying.original(self._plain), self._recipe.model, example.feed)
@@ -96,7 +125,10 @@ class Tuner:
         replay = self._checked_graph(example, check)
         graph_size = free_before - free_memory(self._recipe.device_id)
 
-        plain_seconds, graph_seconds = self._time(replay, example.feed)
+        plain_seconds, graph_seconds = self._time(
+            lambda: self._plain.run(None, example.feed),
+            lambda: replay.run(self._outputs, example.feed),
+        )
         for_threads = _helps_threads(example, plain_seconds, graph_seconds)
         graphs = Graphs(plain_seconds, graph_seconds, for_threads=for_threads)
         graphs.add(replay)
@@ -131,7 +163,7 @@ class Tuner:
         outputs = dict(zip(self._outputs, example.outputs, strict=True))
         replay = Replay(self._recipe.device_id)
         try:
-            replay.bind(make_session, example.feed, outputs)
+            replay.bind(make_session, example.feed, outputs, self._unread_inputs)
             check.capture(replay)
             return replay
         except Exception as error:
@@ -141,15 +173,19 @@ class Tuner:
         replay.close()
         raise NoGraph(reason)
 
-    def _time(self, replay: Replay, feed: Feed) -> tuple[float, float]:
-        """The seconds that a plain run and a replay take, as they take turns."""
-        plain_times: list[float] = []
-        graph_times: list[float] = []
+    def _time(self, one: Callable[[], object], other: Callable[[], object]) -> tuple[float, float]:
+        """The seconds that each of two calls takes, as they take turns."""
+        of_one: list[float] = []
+        of_other: list[float] = []
         end = time.perf_counter() + _SECONDS
-        while len(plain_times) < _FEWEST_ROUNDS or time.perf_counter() < end:
-            plain_times.append(_seconds(lambda: self._plain.run(None, feed)))
-            graph_times.append(_seconds(lambda: replay.run(self._outputs, feed)))
-        return statistics.median(plain_times), statistics.median(graph_times)
+        while len(of_one) < _FEWEST_ROUNDS or time.perf_counter() < end:
+            of_one.append(_seconds(one))
+            of_other.append(_seconds(other))
+        return statistics.median(of_one), statistics.median(of_other)
+
+    @functools.cached_property
+    def _unread_inputs(self) -> set[str]:
+        return obstacles.unread_inputs(self._recipe.model)
 
     def _refuse_if_gpu_is_lost(self) -> None:
         """Raise as session() would, rather than return a session of which every run fails."""
@@ -182,17 +218,6 @@ def _seconds(call: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def _distinct(feeds: Sequence[Feed]) -> list[Feed]:
-    """One feed for each set of shapes."""
-    by_shapes = {frozenset(_shapes(feed).items()): feed for feed in feeds}
-    return list(by_shapes.values())
-
-
 def _shapes(feed: Feed) -> dict[str, tuple[int, ...]]:
-    shapes = {}
-    for name, value in feed.items():
-        shape = getattr(value, "shape", ())
-        if callable(shape):  # An OrtValue's is a method.
-            shape = shape()
-        shapes[name] = tuple(shape)
-    return shapes
+    shapes = dict(shapes_of(feed))
+    return {name: shapes[name] for name in feed}

@@ -5,6 +5,7 @@ The sessions only claim to be on CUDA: their nodes run on the CPU. Others run on
 
 import json
 import queue
+import re
 import textwrap
 import threading
 from unittest import mock
@@ -400,6 +401,30 @@ def test_a_session_is_freed_with_its_last_reference(gpu):
     assert warnings_of(gpu, code) == []
 
 
+def test_with_optimisation_off_the_weights_are_still_computed_once_and_nothing_else_changes(gpu):
+    """onnxruntime logs each optimiser that it applies."""
+    code = """
+import ortboot
+from ortboot._session import native
+ortboot.session("model.onnx")  # The first one warms cuDNN up, with a session of its own.
+native.ONLY_FATAL = 0
+options = ort.SessionOptions()
+options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+options.log_severity_level = 0
+ortboot.session("model.onnx", options)
+print("and now both", file=sys.stderr, flush=True)
+sess = ortboot.session("model.onnx", options, varying_shapes=True)
+nodes = sess._sess.rewritten.get_provider_graph_assignment_info()[0].get_nodes()
+assert "Neg" not in [node.op_type for node in nodes] and agrees(sess)
+assert options.graph_optimization_level == ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+"""
+    done = gpu.start("-c", "import ortboot\n" + PRELUDE + code)
+    assert done.returncode == 0, done.stderr[-1000:]
+    logs = done.stderr.split("and now both")
+    plain, both = (set(re.findall(r"GraphTransformer (\w+)", log)) for log in logs)
+    assert both - plain == {"ConstantFolding"}
+
+
 def test_the_profile_has_the_runs(gpu):
     code = """
     options = ort.SessionOptions()
@@ -425,8 +450,8 @@ def test_tune_serves_other_shapes_from_the_rewritten_model(gpu):
 
 
 def test_the_doctor_mentions_it_for_a_model_that_could_gain(gpu):
-    assert "varying_shapes=True" in " ".join(gpu.doctor("model.onnx")["notes"])
-    assert "varying_shapes=True" not in " ".join(gpu.doctor(MATMUL)["notes"])
+    assert "ortboot.tune(" in " ".join(gpu.doctor("model.onnx")["notes"])
+    assert "ortboot.tune(" not in " ".join(gpu.doctor(MATMUL)["notes"])
 
 
 def test_bench_measures_it_beside_the_plain_session(gpu):

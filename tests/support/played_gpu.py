@@ -26,6 +26,7 @@ class PlayedGpu:
 
     def __init__(self):
         self.streams = []
+        self.asked = []  # The provider's options, for each session.
         self.tells_of_inputs = False  # As before onnxruntime 1.23.
         self.read_when_bound = set()
         self.read_when_captured = set()
@@ -42,7 +43,8 @@ class PlayedGpu:
         return self.streams[-1]
 
     def new_session(self, request):
-        stream = self.streams[int(request.providers[request.first]["user_compute_stream"])]
+        self.asked.append(request.providers[request.first])
+        stream = self.streams[int(self.asked[-1]["user_compute_stream"])]
         stream.step("bind")
         return _Session(self, stream, request.model)
 
@@ -119,8 +121,10 @@ class _Session:
         self._is_captured = False
         self.get_inputs = self._real.get_inputs
         if gpu.tells_of_inputs:
-            on_gpu = [types.SimpleNamespace(name="Cuda") for _ in self.get_inputs()]
-            self.get_input_memory_infos = on_gpu.copy
+            self.get_input_memory_infos = [
+                types.SimpleNamespace(name="Cpu" if one.name in gpu.read_when_bound else "Cuda")
+                for one in self.get_inputs()
+            ].copy
 
     def io_binding(self):
         return _Binding(self._gpu, self._stream)

@@ -14,7 +14,8 @@ from machine import MATMUL
 
 import ortboot
 from ortboot._gpu.driver import CudaError
-from ortboot._tune import TunedSession, Tuning, buffers, fixed, graphs, obstacles, precision, values
+from ortboot._tune import Tuning, buffers, fixed, graphs, obstacles, precision, values
+from ortboot._tune.tuned import TunedSession
 
 CPU = "CPUExecutionProvider"
 X = numpy.ones((1, 64), "f")
@@ -30,14 +31,13 @@ def test_on_the_cpu_all_goes_plain():
     assert fast.tuning == tuple(
         Tuning({"input": (batch, 64)}, False, None, "the session is on the CPU") for batch in (1, 2)
     )
-    assert fast.get_providers() == [CPU] and not hasattr(fast, "set_providers")
+    assert fast.get_providers() == [CPU]
     assert (fast.run(None, {"input": X})[0] == fast.session.run(None, {"input": X})[0]).all()
 
 
 @pytest.mark.parametrize(
     ("examples", "options", "text"),
     [
-        ([], None, "is empty"),
         (X, None, "must be a dict"),
         ([X], None, "must be a dict"),
         ({"input": X}, object(), "must be a function"),
@@ -216,7 +216,26 @@ def test_nodes_and_inputs_on_the_cpu():
     with pytest.raises(obstacles.NoGraph, match=r"nodes on the CPU .MatMul."):
         obstacles.check_operators(sess, MATMUL)
     with pytest.raises(obstacles.NoGraph, match="'input' is read on the CPU"):
-        obstacles.inputs_on_gpu(sess)
+        obstacles.inputs_on_gpu(sess, unread=())
+    assert obstacles.inputs_on_gpu(sess, unread={"input"}) == set()
+
+
+@pytest.mark.parametrize(
+    ("nodes", "unread"),
+    [
+        ("z = Neg(x)", {"y"}),
+        ("s = Shape(y) n = Size(y) z = Reshape(x, s)", {"y"}),
+        ("s = Shape(y) r = Reshape(x, s) z = Add(r, y)", set()),
+        ("at = NonZero(y) s = Shape(at) z = Reshape(x, s)", set()),
+        (
+            "z = Scan(x) <num_scan_inputs = 1, body = b(float p) => (float q) {q = Add(p, y)}>",
+            set(),
+        ),
+    ],
+)
+def test_which_inputs_no_node_reads(nodes, unread):
+    model = parse(f"g(float[n] x, float[n] y, float o) => (z, o) {{{nodes}}}")
+    assert obstacles.unread_inputs(model.SerializeToString()) == unread
 
 
 @pytest.mark.parametrize(

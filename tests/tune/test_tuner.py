@@ -33,7 +33,7 @@ def parse(text):
 ADD = parse("(float[n, 6] x, float[n, 6] y) => (z) {z = Add(x, y)}")
 IN_HALF = parse("(float[n, 6] x, float[n, 6] y) => (z) {h = Cast<to = 10>(x) z = Add(x, y)}")
 RESHAPE = parse("(float[4, 6] x, int64[3] shape) => (z) {z = Reshape(x, shape)}")
-UNUSED = parse("(float[n, 6] x, float[n, 6] y) => (z) {z = Neg(x)}")
+NO_EFFECT = parse("(float[n, 6] x, float[n, 6] y) => (z) {w = Neg(y) z = Neg(x)}")
 FEED = {"x": X, "y": X}
 
 
@@ -42,6 +42,7 @@ class Gpu(PlayedGpu):
         super().__init__()
         self.memory = 100 * GRAPH_SIZE
         self.seconds = (0.002, 0.001)  # Of a plain run, and of a replay.
+        self.cuda_options = {}
 
     def free_memory(self, device_id):
         return self.memory - GRAPH_SIZE * len(self.open_streams())
@@ -50,7 +51,8 @@ class Gpu(PlayedGpu):
         plain = onnxruntime.InferenceSession(model, providers=[CPU])
         plain.get_providers = lambda: [CUDA, CPU]
         # It is kept, since its streams close with it.
-        self.tuned = tuner.Tuner(plain, fixed.Recipe(model, None, 0)).tune(feeds, max_graphs)
+        recipe = fixed.Recipe(model, None, 0, self.cuda_options)
+        self.tuned = tuner.Tuner(plain, recipe).tune(feeds, max_graphs)
         return self.tuned
 
     def reason(self, model, feed):
@@ -115,13 +117,41 @@ def test_an_input_that_is_read_as_it_is_bound(gpu):
 
 
 def test_an_input_without_effect_needs_onnxruntimes_word(gpu):
-    assert gpu.reason(UNUSED, FEED) == "the input 'y' could not be shown to reach the graph"
+    assert gpu.reason(NO_EFFECT, FEED) == "the input 'y' could not be shown to reach the graph"
     gpu.tells_of_inputs = True
-    assert gpu.reason(UNUSED, FEED) is None
+    assert gpu.reason(NO_EFFECT, FEED) is None
+
+
+@pytest.mark.parametrize("tells_of_inputs", [False, True])
+@pytest.mark.parametrize("nodes", ["z = Neg(x)", "s = Shape(y) z = Reshape(x, s)"])
+def test_an_input_that_is_unused_or_only_gives_its_shape(gpu, nodes, tells_of_inputs):
+    gpu.tells_of_inputs = tells_of_inputs
+    gpu.read_when_bound = {"y"}  # So onnxruntime says that it is on the CPU.
+    model = parse(f"(float[n, 6] x, float[n, 6] y) => (z) {{{nodes}}}")
+    assert gpu.reason(model, FEED) is None
+
+
+def test_a_graph_gets_the_providers_options(gpu):
+    gpu.cuda_options = {"use_tf32": 0, "user_compute_stream": "77", "has_user_compute_stream": "1"}
+    assert gpu.reason(ADD, FEED) is None
+    assert gpu.asked == [{"use_tf32": 0, "user_compute_stream": "0"}]
+
+
+@pytest.mark.parametrize("option", ["enable_cuda_graph", "gpu_external_alloc"])
+def test_options_that_rule_a_graph_out(gpu, option):
+    gpu.cuda_options = {option: "1"}
+    assert gpu.reason(ADD, FEED) == f"the provider's options set {option}"
+
+
+def test_set_providers_ends_the_graphs(gpu):
+    fast = gpu.tune(ADD, FEED)
+    fast.set_providers([CPU])
+    assert not gpu.open_streams() and not fast.tuning[0].graph
+    assert numpy.array_equal(fast.run(None, FEED)[0], X + X)
 
 
 def test_an_empty_input_has_no_values_to_show(gpu):
-    assert gpu.reason(UNUSED, {"x": X, "y": X[:0]}) is None
+    assert gpu.reason(NO_EFFECT, {"x": X, "y": X[:0]}) is None
 
 
 def test_a_model_that_takes_no_other_values(gpu):

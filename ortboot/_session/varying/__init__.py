@@ -1,4 +1,7 @@
-"""`varying_shapes=True`: gives a CUDA session the rewritten model too, where that can help.
+"""Gives a CUDA session the rewritten model too, where that can help.
+
+With `varying_shapes=True`, each run goes to that one. With tune(), `chooser` picks one of the two,
+and the rewrite also moves work from the CPU to the GPU.
 
 onnxruntime is imported by the time that any of this is called.
 """
@@ -7,6 +10,7 @@ from __future__ import annotations
 
 import copy
 import os
+from collections.abc import Set
 from typing import TYPE_CHECKING
 
 from ... import _process
@@ -19,20 +23,25 @@ from ..request import Request
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession, SessionOptions
 
+    from .pair import Pair
+
 STAYS_SLOW = "New input shapes stay slow"  # How the warning starts.
 
+_MOVED_TO_GPU = {"ConvInteger", "MatMulInteger", "STFT"}  # By tune().
 _FIRST_THAT_PLANS = (1, 20)  # Earlier releases take cuDNN's older interface anyway.
+_FIRST_WITH_MANY_PLANS = (1, 32)  # It keeps those of the last eight shapes, and 1.26 just one's.
+_MANY_PLANS = 8
 _SEARCH = "cudnn_conv_algo_search"
 _LONGEST_ERROR = 300  # Characters.
 
 
 def can_help(request: Request) -> bool:
     """Whether the request asks for the rewrite, and could gain from it."""
-    if not request.varying_shapes or request.first != CUDA:
+    if not (request.varying_shapes or request.tune) or request.first != CUDA:
         return False
     if str(request.providers[CUDA].get("enable_cuda_graph")).lower() in ("1", "true"):
         return False  # A captured graph has one shape.
-    return could_gain(request.model)
+    return could_gain(request.model) or _has_work_to_move(request)
 
 
 def could_gain(model: str | bytes) -> bool:
@@ -45,8 +54,36 @@ def could_gain(model: str | bytes) -> bool:
         return graph.is_ort_file(data) or protobuf.has_free_input(data)
 
 
+def _has_work_to_move(request: Request) -> bool:
+    if not request.tune or runtime.release() < _FIRST_THAT_PLANS:
+        return False
+    return bool(graph.operators_in(request.model) & _MOVED_TO_GPU)
+
+
+def tune_would_move(sess: InferenceSession, on_cpu: Set[str]) -> bool:
+    """Whether tune() would take some of these operators to the GPU, and has not yet tried to."""
+    pair = pair_of(sess)
+    if hasattr(sess, "_ortboot_not_rewritten") or (pair and pair.replaced.keys() & _MOVED_TO_GPU):
+        return False
+    return sess.get_providers()[0] == CUDA and bool(on_cpu & _MOVED_TO_GPU)
+
+
 def is_rewritten(sess: InferenceSession) -> bool:
-    return hasattr(sess._sess, "rewritten")  # It is a Pair.
+    return hasattr(getattr(sess, "_sess", None), "rewritten")  # It is a Pair.
+
+
+def pair_of(sess: InferenceSession) -> Pair | None:
+    return sess._sess if is_rewritten(sess) else None
+
+
+def why_not_rewritten(sess: InferenceSession) -> str:
+    if sess.get_providers()[0] != CUDA:
+        return "the session is not on CUDA"
+    return getattr(sess, "_ortboot_not_rewritten", "a rewrite would gain nothing")
+
+
+def note_why_not_rewritten(sess: InferenceSession, reason: str) -> None:
+    sess._ortboot_not_rewritten = reason
 
 
 def original(sess: InferenceSession) -> InferenceSession:
@@ -72,9 +109,10 @@ def session(
     create_original: Create,
     create_rewritten: Create,
 ) -> InferenceSession:
-    """The usual session, with the rewritten model in front; or without it, and a warning of why."""
+    """The usual session, with the rewritten model too; or without it, and a warning of why."""
     with _process.lock:  # Not at the top: they are slow to import, and few sessions need them.
         from . import pair, rewritten
+        from .chooser import Chooser
         from .rewritten import CannotRewrite
 
     providers = without_exhaustive_search(providers)
@@ -84,7 +122,11 @@ def session(
         own = rewritten.own_options(options)
 
     sess = create_original(request, options, providers)
-    if not _can_meet_new_shapes_on_cuda(sess):
+    # Under `run`, a subclass's own methods may not work yet.
+    active = native.session_class().get_providers(sess)
+    # The options may have fixed the free dimensions.
+    for_new_shapes = could_gain(request.model) and graph.has_free_input(sess)
+    if active[0] != CUDA or not (for_new_shapes or _has_work_to_move(request)):
         return sess
 
     try:
@@ -95,11 +137,16 @@ def session(
         if not pair.can_stand_for(sess._sess):
             raise CannotRewrite("the rewrite needs onnxruntime 1.21 or later.")
         # onnxruntime has warned already of any provider that it lacks.
-        active = native.session_class().get_providers(sess)
         providers = {name: values for name, values in providers.items() if name in active}
-        if second := rewritten.session(request, options, own, providers, create_rewritten):
-            sess._sess = pair.Pair(sess._sess, second._sess, arena=f"gpu:{request.device_id}")
-            sess._profiling_start_time_ns = second.get_profiling_start_time_ns()
+        made = rewritten.session(
+            request, options, own, providers, create_rewritten, for_new_shapes=for_new_shapes
+        )
+        if made:
+            chooser = None if request.varying_shapes else Chooser(_plans_kept())
+            arena = f"gpu:{request.device_id}"
+            sess._sess = pair.Pair(sess._sess, made.sess._sess, arena, chooser)
+            sess._sess.replaced = made.replaced
+            sess._sess.rewritten_nodes = made.nodes
         return sess
     except CannotRewrite as error:
         reason = str(error)
@@ -110,7 +157,9 @@ def session(
     name = "the model"
     if isinstance(request.model, str):
         name = repr(os.path.basename(request.model))
-    tell.warn(f"{STAYS_SLOW} for {name}: {reason}", ())
+    lead = STAYS_SLOW if for_new_shapes else "Work stays on the CPU"
+    tell.warn(f"{lead} for {name}: {reason}", ())
+    note_why_not_rewritten(sess, reason)
     return sess
 
 
@@ -119,9 +168,5 @@ def _is_ort_file(model: str | bytes) -> bool:
         return graph.is_ort_file(data)
 
 
-def _can_meet_new_shapes_on_cuda(sess: InferenceSession) -> bool:
-    """The options may have fixed the free dimensions, and onnxruntime may have fallen back."""
-    # Under `run`, a subclass's own methods may not work yet.
-    if native.session_class().get_providers(sess)[0] != CUDA:
-        return False
-    return graph.has_free_input(sess)
+def _plans_kept() -> int:
+    return _MANY_PLANS if runtime.release() >= _FIRST_WITH_MANY_PLANS else 1

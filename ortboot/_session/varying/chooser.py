@@ -8,7 +8,6 @@ it has lost on the rewritten model would have paid for one. It keeps the plan wh
 from __future__ import annotations
 
 import collections
-import math
 import threading
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -25,6 +24,7 @@ _MOST_SAMPLES = 9
 _TRY_AFTER = 20  # Once all shapes together have lost so many prices, any of them tries a plan.
 _HASTE = 2 / 3  # Where a plan would have paid from the start, the next is made so much sooner.
 _CHECK_EVERY = 256  # One in so many runs of a planned shape times the rewritten model again.
+_SHORTEST = 1e-6  # Seconds. A coarse clock must not make a run free.
 _MOST_SHAPES = 1024  # That are remembered.
 
 NEW = "new"  # The key that stands for each shape at its first run.
@@ -115,16 +115,17 @@ class Chooser:
 
     def record(self, turn: Turn, start: float, end: float) -> None:
         shape, plan = turn
+        seconds = max(end - start, _SHORTEST)
         with self._lock:
             if plan is None:
-                shape.on_rewritten.append(end - start)
+                shape.on_rewritten.append(seconds)
             elif self._plans.get(shape) is not plan:
                 return  # It has ended meanwhile.
             elif plan.ready_at is None:
                 plan.ready_at = end
-                self._note_planning(shape, plan, end - start)
+                self._note_planning(shape, plan, seconds)
             elif start >= plan.ready_at:  # An earlier one has waited for the planning.
-                self._note_planned_run(shape, plan, end - start)
+                self._note_planned_run(shape, plan, seconds)
 
     def moved(self) -> list[Moved]:
         with self._lock:
@@ -168,8 +169,6 @@ class Chooser:
     def _runs_to_repay(self, shape: _Shape) -> float:
         seconds = _median(shape.on_rewritten)
         gain = _LEAST_GAIN if shape is self._new else self._gain
-        if not seconds:
-            return math.inf
         return max(_median(self._prices), seconds) / (gain * seconds)
 
     def _note_planning(self, shape: _Shape, plan: _Plan, seconds: float) -> None:

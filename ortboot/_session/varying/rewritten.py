@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import collections
+import sys
+from typing import TYPE_CHECKING, NamedTuple
 
 from ... import _process
 from .. import graph, native
@@ -17,10 +19,24 @@ if TYPE_CHECKING:
 
 _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 _UNKNOWN_OPERATOR = "is not a registered function/op"
+_DISABLED_OPTIMISERS = "optimization.disable_specified_optimizers"
+# All that ORT_ENABLE_BASIC adds to ORT_DISABLE_ALL, from 1.21 to 1.32, but for ConstantFolding.
+_BASIC_BUT_FOLDING = (
+    "CommonSubexpressionElimination;ConstantSharing;DoubleQDQPairsRemover;"
+    "FreeDimensionOverrideTransformer;GeluFusionL1;LayerNormFusionL1;Level1_RuleBasedTransformer;"
+    "MatMulAddFusion;QDQPropagationTransformer;ReshapeFusion;RocmBlasAltImpl;"
+    "SliceConcatToSpaceToDepthFusion;TransposeOptimizer;WeightBiasQuantization;WhereDummyDq"
+)
 
 
 class CannotRewrite(Exception):
     """The message says why, in the user's terms."""
+
+
+class Rewritten(NamedTuple):
+    sess: InferenceSession
+    replaced: collections.Counter[str]  # How many nodes of each operator.
+    nodes: list[graph.Node]
 
 
 def own_options(options: SessionOptions) -> SessionOptions:
@@ -30,6 +46,12 @@ def own_options(options: SessionOptions) -> SessionOptions:
     own.log_severity_level = native.ONLY_FATAL  # Its runs are meant to fail at times.
     own.optimized_model_filepath = ""
     own.profile_file_prefix += "_rewritten"
+
+    levels = sys.modules["onnxruntime"].GraphOptimizationLevel
+    if own.graph_optimization_level == levels.ORT_DISABLE_ALL:
+        # Or each run would compute the new nodes' weights again.
+        own.graph_optimization_level = levels.ORT_ENABLE_BASIC
+        own.add_session_config_entry(_DISABLED_OPTIMISERS, _BASIC_BUT_FOLDING)
     return own
 
 
@@ -39,7 +61,9 @@ def session(
     own: SessionOptions,
     providers: Providers,
     create: Create,
-) -> InferenceSession | None:
+    *,
+    for_new_shapes: bool,
+) -> Rewritten | None:
     """None if the model has nothing to replace. `own` is what own_options() made of `options`."""
     try:
         with _process.lock:
@@ -51,7 +75,8 @@ def session(
         ) from None
 
     model = files.load(request.model)
-    if not rewrite(model):
+    replaced = rewrite(model, for_new_shapes=for_new_shapes, off_the_cpu=request.tune)
+    if not replaced:
         return None
 
     if graphs.has_seeded_node(model.graph):
@@ -70,7 +95,7 @@ def session(
     if folder:  # A model that is given as bytes has no folder of its own.
         own.add_session_config_entry(_WEIGHTS_FOLDER, folder)
     try:
-        return _on_cuda(model, request, own, providers, create)
+        return _on_cuda(model, replaced, request, own, providers, create)
     except Exception as error:
         if _UNKNOWN_OPERATOR not in str(error):
             raise
@@ -80,20 +105,21 @@ def session(
         raise CannotRewrite("its options save the optimised model, which must not be rewritten.")
     if folder:
         files.load_weights(model, folder)
-    return _on_cuda(model, request, options, providers, create)
+    return _on_cuda(model, replaced, request, options, providers, create)
 
 
 def _on_cuda(
     model: ModelProto,
+    replaced: collections.Counter[str],
     request: Request,
     options: SessionOptions,
     providers: Providers,
     create: Create,
-) -> InferenceSession:
+) -> Rewritten:
     sess = create(request._replace(model=model.SerializeToString()), options, providers)
     if sess.get_providers()[0] != CUDA:
         raise CannotRewrite("the CUDA provider did not start for the rewritten model.")
     nodes = graph.placement(sess) or []
     if any(node.operator == "FusedConv" and node.provider != CUDA for node in nodes):
         raise CannotRewrite("this build of the CUDA provider has no FusedConv.")
-    return sess
+    return Rewritten(sess, replaced, nodes)
