@@ -247,20 +247,20 @@ def measure_rewrite(folder):
     tables.show(["Convolutions", "File, MB", "Rewrite, ms", "Peak, MB"], rows)
 
 
-def draw(results, path):
+def draw(results, path, ways=WAYS):
     """Each workload has a scale of its own, since their times lie far apart."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(7, 0.6 + 0.75 * len(results)), layout="constrained")
     all_axes = figure.subplots(len(results), squeeze=False)[:, 0]
     for axes, (title, times) in zip(all_axes, results.items(), strict=True):
-        bars = axes.barh(WAYS, times, color=("#8a94a0", "#c0792a", "#2a7f3f"))
+        bars = axes.barh(ways, times, color=("#8a94a0", "#c0792a", "#2a7f3f"))
         axes.bar_label(bars, [f"{value:,.0f} ms" for value in times], padding=3)
         axes.set_ylabel(title, rotation=0, horizontalalignment="right", verticalalignment="center")
         axes.set(xticks=[], yticks=[], xlim=(0, 1.15 * max(times)))
         axes.invert_yaxis()
         axes.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.legend(bars, WAYS, frameon=False, loc="outside upper center", ncols=3)
+    figure.legend(bars, ways, frameon=False, loc="outside upper center", ncols=3)
     figure.supxlabel("median time where each run has a new shape", fontsize="medium")
     figure.savefig(path, dpi=110)
 

@@ -221,9 +221,20 @@ def piper():
     return from_the_hub("rhasspy/piper-voices", voice, "ORTBOOT_TEST_PIPER")
 
 
+def minilm():
+    if folder := os.environ.get("ORTBOOT_TEST_MINILM"):  # It names a copy of the whole repository.
+        return str(Path(folder, "onnx/model.onnx"))
+    return from_the_hub("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", "ORTBOOT_TEST_MINILM")
+
+
 def minilm_in_int8():
     file = "onnx/model_quantized.onnx"
     return from_the_hub("Xenova/all-MiniLM-L6-v2", file, "ORTBOOT_TEST_MINILM_INT8")
+
+
+def kokoro():
+    file = "onnx/model.onnx"
+    return from_the_hub("onnx-community/Kokoro-82M-v1.0-ONNX", file, "ORTBOOT_TEST_KOKORO")
 
 
 def kokoro_in_int8():

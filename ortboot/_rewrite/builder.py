@@ -22,7 +22,7 @@ class Builder:
 
     def __init__(self, taken: set[str], opset: int) -> None:
         self._taken = taken
-        self.opset = opset
+        self._opset = opset
         self._numbers = itertools.count()
         self._nodes: list[onnx.NodeProto] = []
 
@@ -44,7 +44,7 @@ class Builder:
     def halves(self, value: str, axis: int) -> list[str]:
         names = [self.new_name(), self.new_name()]
         split = onnx.helper.make_node("Split", [value], names, self.new_name(), axis=axis)
-        if self.opset >= _FIRST_WITH_NUM_OUTPUTS:
+        if self._opset >= _FIRST_WITH_NUM_OUTPUTS:
             split.attribute.append(onnx.helper.make_attribute("num_outputs", 2))
         self._nodes.append(split)
         return names
@@ -109,7 +109,7 @@ class Builder:
         return self._with_lists("Slice", value, **lists)
 
     def _with_lists(self, operator: str, value: str, **lists: Sequence[int]) -> str:
-        if self.opset < _FIRST_WITH_INPUTS[operator]:
+        if self._opset < _FIRST_WITH_INPUTS[operator]:
             return self.node(operator, value, **lists)
         return self.node(operator, value, *map(self.integers, lists.values()))
 

@@ -22,15 +22,12 @@ _FLOAT = onnx.TensorProto.FLOAT
 _INT8 = onnx.TensorProto.INT8
 _STEPS = 255  # From the least of the 8-bit integers to the largest.
 _LARGEST_EXACT = 2**24
-_FIRST_OPSET = 11  # That of DynamicQuantizeLinear.
 
 
 def replace(
     graph: onnx.GraphProto, known: Values, builder: Builder, guard: Guard
 ) -> list[onnx.NodeProto]:
     """Add the new nodes to the builder, and return those that they replace."""
-    if builder.opset < _FIRST_OPSET:
-        return []
     followers = graphs.sole_readers(graph)
     replaced = []
     for node in graph.node:

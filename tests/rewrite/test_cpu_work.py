@@ -145,7 +145,7 @@ def test_a_weight_that_may_be_replaced_counts_as_the_largest(how):
 def test_integers_that_the_caller_gives(operator):
     text = f"(uint8[n, 4, 4] x, uint8 zero) => (int32[] y) {{ y = {operator}(x, w, zero) }}"
     random = numpy.random.default_rng(0)
-    original = parse(text, w=random.integers(0, 256, (2, 4, 3), "uint8"))
+    original = parse(text, opset=10, w=random.integers(0, 256, (2, 4, 3), "uint8"))
     feed = {"x": random.integers(0, 256, (2, 4, 4), "uint8"), "zero": numpy.array(99, "uint8")}
     model, replaced = rewritten(original)
     assert replaced == {operator: 1}

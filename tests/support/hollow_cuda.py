@@ -1,0 +1,41 @@
+"""Libraries with NVIDIA's names whose functions do nothing, for the real CUDA provider to link.
+
+With them it builds its sessions on a machine with no GPU, and so shows where it puts each node.
+It computes nothing.
+"""
+
+import collections
+import re
+
+from environments import call
+
+_ALLOCATE = "(void **result, size_t size) { *result = calloc(size + 1, 1); return 0; }"
+_COPY = "(void *target, void *source, size_t size) { memmove(target, source, size); return 0; }"
+_BODIES = {
+    "cudaMalloc(Host)?": _ALLOCATE,
+    "cudaMemcpy(Async)?": _COPY,
+    "cudaGetDeviceCount": "(int *count) { *count = 1; return 0; }",
+    "cudaGetDevice": "(int *device) { *device = 0; return 0; }",
+    "cudaMemGetInfo": "(size_t *free, size_t *all) { *free = *all = 1ul << 36; return 0; }",
+    r"\w+Create(_v2|WithFlags)?": "(void **handle) { *handle = malloc(64); return 0; }",
+    ".*": "() { return 0; }",
+}
+
+
+def build(provider, folder):
+    """One in the folder for each library that the provider's file needs."""
+    functions = collections.defaultdict(list)
+    symbols = call("nm", "--dynamic", "--undefined-only", provider)
+    for name, library in re.findall(r" (_*cu\w+)@(\S+)", symbols):
+        functions[library].append(name)
+
+    folder.mkdir()
+    for library in re.findall(r"\[(libcu\S+)\]", call("readelf", "--dynamic", provider)):
+        lines = ["#include <stdlib.h>", "#include <string.h>"]
+        for name in functions[library]:
+            body = next(body for names, body in _BODIES.items() if re.fullmatch(names, name))
+            lines.append(f"long {name}{body}")
+        (folder / "versions").write_text(f"{library} {{ global: *; }};")
+        flags = ["-shared", "-fPIC", f"-Wl,-soname,{library},--version-script={folder}/versions"]
+        call("gcc", *flags, "-o", folder / library, "-xc", "-", input="\n".join(lines))
+    return folder
