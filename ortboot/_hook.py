@@ -42,8 +42,8 @@ def install() -> None:
 
 
 def patch_if_wanted() -> None:
-    """Act on the variable, on patch() and on the flags of `ortboot run`."""
-    if state.is_gpu_asked_for or state.varying_shapes:
+    """Act on the variables, on patch() and on the flags of `ortboot run`."""
+    if state.patches_sessions:
         with _process.lock:
             from ._launch import apply_if_wanted
         apply_if_wanted()

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
 
 REQUIRE_GPU = "ORTBOOT_REQUIRE_GPU"
+TUNE = "ORTBOOT_TUNE"
 # The ID of the first process in which the GPU was required; or _NOBODY, if it was hidden there too.
 TOP_PROCESS = "_ORTBOOT_TOP_PROCESS"
 _NOBODY = "-"
@@ -52,6 +53,7 @@ class _State:
 
         # What is asked of every session.
         self.require_gpu: bool | None = None  # As patch() was told. With None, the variable says.
+        self.tune: bool | None = None  # Likewise.
         self.varying_shapes = False
 
         # Each of these warnings is given once.
@@ -68,6 +70,16 @@ class _State:
         if self.require_gpu is None:
             return is_switched_on(REQUIRE_GPU)
         return self.require_gpu
+
+    @property
+    def tunes(self) -> bool:
+        if self.tune is None:
+            return is_switched_on(TUNE)
+        return self.tune
+
+    @property
+    def patches_sessions(self) -> bool:
+        return self.is_gpu_asked_for or self.tunes or self.varying_shapes
 
     @property
     def requires_gpu(self) -> bool:

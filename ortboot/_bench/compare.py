@@ -350,7 +350,9 @@ class _Bench:
             self._progress(f"tuning: batch {row.batch}")
             feed = inputs.feed(row.batch)
             timed = tune.measure(self._model, feed, self._options)
-            row.tuned_ms = timed.p50_ms
+            if timed.p50_ms:
+                row.tuned_ms = timed.p50_ms
+                row.tuned_by = timed.name
             if not self.result.tuning:
                 self.result.tuning = [Timed("plain session", row.p50_ms), timed]
                 self.result.code = tune.code(self._model, feed, self._options.device_id)

@@ -143,7 +143,7 @@ def _shape_notes(result: Result, gpu: Row) -> Iterator[str]:
         )
 
     if varying.new_shape_ms and gpu.new_shape_ms > _NOTABLY_SLOWER * varying.new_shape_ms:
-        yield "         If your sizes vary, use that, or ortboot run --varying-shapes."
+        yield "         If your sizes vary, use ortboot.tune(). It picks one for each run."
     elif cpu_ms and gpu.new_shape_ms > cpu_ms:
         yield "         If your sizes vary, pad or resize the inputs to one shape."
 
@@ -164,7 +164,8 @@ def _node_notes(cpu_nodes: tuple[str, ...] | None) -> Iterator[str]:
 def _tuning_notes(result: Result, cuda_rows: list[Row]) -> Iterator[str]:
     tuned_rows = [row for row in cuda_rows if row.tuned_ms]
     for row in tuned_rows:
-        yield f"Tuned:   {ms(row.tuned_ms)} ms at batch {row.batch}, against {ms(row.p50_ms)}."
+        times = f"{ms(row.tuned_ms)} ms at batch {row.batch}, against {ms(row.p50_ms)}"
+        yield f"Tuned:   {times}, with a {row.tuned_by}."
     for timed in result.tuning:
         if timed.error:
             yield f"Tuned:   no CUDA graph at batch {cuda_rows[0].batch}: {timed.error}."

@@ -26,7 +26,8 @@ class Row:
     difference: float | None = None  # From the CPU's outputs.
     no_copy_ms: float | None = None  # With the inputs and outputs left on the GPU.
     new_shape_ms: float | None = None  # For inputs of a shape that the session has not seen.
-    tuned_ms: float | None = None  # With `--tune`, where a CUDA graph serves.
+    tuned_ms: float | None = None  # With `--tune`, where that has found a faster way.
+    tuned_by: str | None = None  # That way: "CUDA graph" or "rewritten model".
 
 
 @dataclass
@@ -35,7 +36,7 @@ class Timed:
 
     name: str
     p50_ms: float | None = None
-    error: str | None = None
+    error: str | None = None  # Why there is no CUDA graph.
 
 
 @dataclass

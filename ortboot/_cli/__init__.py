@@ -75,6 +75,7 @@ def _run(argv: Sequence[str] | None) -> int:
     if options.command != "run":  # That becomes the user's own program, which keeps its setting.
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # For our children too.
         _process.state.require_gpu = False
+        _process.state.tune = False
 
     try:
         command = importlib.import_module(f"ortboot.{_MODULES[options.command]}")
@@ -196,10 +197,12 @@ def _add_bench(commands: _Commands) -> None:
 def _add_run(commands: _Commands) -> None:
     about = "run an unmodified program with the preload"
     usage = (
-        "ortboot run [--require-gpu] [--varying-shapes] (SCRIPT | -m MODULE | COMMAND) [ARGS ...]"
+        "ortboot run [--require-gpu] [--tune] [--varying-shapes] "
+        "(SCRIPT | -m MODULE | COMMAND) [ARGS ...]"
     )
     add = _add_command(commands, "run", about, usage).add_argument
     add("--require-gpu", action="store_true", help="fail unless the sessions get the GPU")
+    add("--tune", action="store_true", help="speed up each session that asks for CUDA")
     add(
         "--varying-shapes",
         action="store_true",

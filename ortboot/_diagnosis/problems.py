@@ -410,6 +410,7 @@ class WorkOnCpu(Problem, code="work-on-cpu", warning=True):
     is_quantised: bool
     has_transform: bool
     has_recurrent: bool
+    tune_would_help: bool
 
 
 class CompilesEachShape(Problem, code="slow-start", warning=True):

@@ -39,8 +39,8 @@ def on_model(model: str) -> list[str]:
     if not varying.could_gain(model):
         return []
     return [
-        "If the model's input sizes vary, each new one is slow on CUDA. For that, see",
-        "session(..., varying_shapes=True) and `ortboot run --varying-shapes`.",
+        "If the model's input sizes vary, each new one is slow on CUDA. For that, use",
+        "ortboot.tune(model) or `ortboot run --tune`.",
     ]
 
 

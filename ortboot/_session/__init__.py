@@ -67,6 +67,26 @@ def session(
         >>> sess = ortboot.session("model.onnx")
         >>> outputs = sess.run(None, {"input": array})
     """
+    request = request_for(
+        path_or_bytes, sess_options, providers, provider_options, device_id, allow_cpu
+    )
+    request = request._replace(
+        kwargs=kwargs,
+        varying_shapes=varying_shapes or _process.state.varying_shapes,
+        tune=_process.state.tunes,
+    )
+    return for_caller(request, Method(may_rescue=True))
+
+
+def request_for(
+    path_or_bytes: str | bytes | os.PathLike[str],
+    sess_options: SessionOptions | None,
+    providers: Any,
+    provider_options: Sequence[dict[Any, Any]] | None,
+    device_id: int | None,
+    allow_cpu: bool,
+) -> Request:
+    """From the arguments that session() and tune() share."""
     model = checked_model(path_or_bytes)
     fallback = Fallback.LISTED if allow_cpu else Fallback.NONE
     if providers in AUTO_SPELLINGS:
@@ -82,8 +102,6 @@ def session(
         model,
         sess_options,
         normalise(meant or providers, provider_options, device_id),
-        kwargs,
-        varying_shapes=varying_shapes or _process.state.varying_shapes,
         device=None if device_id is None else int(device_id),
         fallback=fallback,
         is_preset=not providers and holds_a_provider(sess_options),
@@ -92,7 +110,7 @@ def session(
         request = listed.without_absent_tensorrt(request)
         if request.first == TENSORRT and not allow_cpu:
             request = request._replace(fallback=Fallback.GPUS)
-    return for_caller(request, Method(may_rescue=True))
+    return request
 
 
 def holds_a_provider(options: Any) -> bool:

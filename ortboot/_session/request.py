@@ -33,6 +33,7 @@ class Request(NamedTuple):
         device: The caller's device_id, if any, for a provider that has no option for it.
         fallback: What to try if the first provider is refused.
         is_preset: `options` hold a provider already, and the caller has named none.
+        tune: Rewrite the model for speed on CUDA. Without `varying_shapes`, choose for each run.
     """
 
     model: str | bytes
@@ -43,6 +44,7 @@ class Request(NamedTuple):
     device: int | None = None
     fallback: Fallback = Fallback.NONE
     is_preset: bool = False
+    tune: bool = False
 
     @property
     def first(self) -> str:

@@ -13,7 +13,7 @@ from .._diagnosis.problems import WorkOnCpu
 from .._models import protobuf
 from .._report import Finding
 from .._wording import explain
-from . import graph, tell
+from . import graph, tell, varying
 from .providers import CPU, NVIDIA
 
 if TYPE_CHECKING:
@@ -69,6 +69,8 @@ def _left_on_cpu(
     else:
         return None
 
+    if pair := varying.pair_of(sess):
+        operators -= pair.replaced
     if not operators:
         return None
     return WorkOnCpu(
@@ -77,6 +79,7 @@ def _left_on_cpu(
         is_quantised=bool(operators.keys() & _QUANTISED),
         has_transform=bool(operators.keys() & _TRANSFORMS_ON_CPU),
         has_recurrent=bool(operators.keys() & _RECURRENT),
+        tune_would_help=varying.tune_would_move(sess, operators.keys()),
     )
 
 

@@ -129,6 +129,7 @@ def _start(command: list[str]) -> subprocess.Popen[bytes]:
     variables["ORT_DISABLE_TELEMETRY"] = "1"
     variables["ORTBOOT_DISABLE"] = "1"
     variables["ORTBOOT_REQUIRE_GPU"] = "0"
+    variables["ORTBOOT_TUNE"] = "0"
     variables["_ORTBOOT_PROBE"] = "1"
     if environment.in_notebook():
         variables["_ORTBOOT_NOTEBOOK"] = "1"

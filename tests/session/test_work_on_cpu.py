@@ -51,14 +51,14 @@ def gpu(machine):
         "ortboot.session('model.onnx', providers='auto')",
         "ortboot.patch(require_gpu=True); ortboot.InferenceSession('model.onnx')",
         "ortboot.verify(ortboot.InferenceSession('model.onnx', None, ['CUDAExecutionProvider']))",
-        "import numpy; ortboot.tune('model.onnx', dict(x=numpy.ones((1, 2), 'f')))",
+        "ortboot.tune('model.onnx', varying_shapes=False)",
     ],
 )
 def test_each_way_in_warns_once(gpu, call):
     save(gpu.pretend_cuda(on_cpu=["MatMulInteger"]), QUANTISED)
     ((found, text),) = gpu.warnings(call)
     assert found == ["work-on-cpu"] and "'model.onnx'" in text
-    assert "2 MatMulInteger" in text and "float version" in text
+    assert "2 MatMulInteger" in text and "float version" in text and "ortboot.tune(" in text
 
 
 def test_the_doctor_and_bench_lead_with_it(gpu):

@@ -65,9 +65,12 @@ def _work_on_cpu(problem: problems.WorkOnCpu, setup: Setup, driver: Driver) -> W
     message = f"Much of the work of {model} stays on the CPU, for want of GPU kernels: {nodes}."
 
     steps = []
+    if problem.tune_would_help:
+        steps.append("move it to the GPU with ortboot.tune(model), or `ortboot run --tune`")
     if problem.is_quantised:
-        steps.append("use the model's float version, since this one is quantised for the CPU")
-    if problem.has_transform:
+        step = "use the model's float version, since this one is quantised for the CPU"
+        steps.append(f"better still, {step}" if steps else step)
+    if problem.has_transform and not problem.tune_would_help:
         steps.append("export it with its Fourier transforms as Conv or MatMul nodes")
     if problem.has_recurrent:
         steps.append("export its recurrent layers as PyTorch does, in the forms that cuDNN has")

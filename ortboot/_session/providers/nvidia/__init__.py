@@ -151,6 +151,8 @@ class Nvidia(Backend):
 
     def check(self, sess: InferenceSession, nodes: list[graph.Node] | None) -> None:
         """Also refuse a session that would fail at its first run."""
+        if nodes and (pair := varying.pair_of(sess)):
+            nodes = nodes + pair.rewritten_nodes  # More may be on the GPU, and open cuDNN.
         super().check(sess, nodes)
         if CUDA in sess.get_providers():
             self._check_libraries(sess, nodes)
