@@ -1,11 +1,11 @@
-"""A machine that is only described, by its GPU's compute capability and its driver's version."""
+"""A machine that is only described, by its GPU and its driver's version."""
 
 from __future__ import annotations
 
 import re
 
 from .driver import Driver, Gpu, cuda_version
-from .tables import CUDA_OF_DRIVERS, CUDA_OF_GPUS, GPUS_OF_ARM
+from .tables import CUDA_OF_DRIVERS, CUDA_OF_GPUS, GPUS_OF_ARM, NAMES_OF_GPUS
 
 CUDA_OF_BLACKWELL = 12080  # The least for its first GPUs, and so for any later one.
 _BRANCH_WIDTH = 5  # Branch 620 has the versions up to 624.
@@ -79,24 +79,49 @@ def _fits_this_processor(capability: int) -> bool:
 
 
 def _capability(text: str) -> int:
-    """As one number: "8.6" is 86."""
-    if re.fullmatch(r"[0-9]{1,2}\.[0-9]", text):
-        number = int(text.replace(".", ""))
-        if not _fits_this_processor(number):
-            raise ValueError(
-                f"a GPU of compute capability {text} is part of an aarch64 machine, on which this "
-                "environment's packages cannot run.\n"
-                "Run the doctor in an aarch64 environment, such as an image that is built with "
-                "--platform linux/arm64."
-            )
-        if number in CUDA_OF_GPUS:
-            return number
-        if number in _STILL_GROWING and number not in _CUDA_VERSIONS:
-            return number
-    raise ValueError(
-        f"{text!r} is not a GPU's compute capability. An example, for a V100: --gpu 7.0\n"
-        + _how_to_ask("compute_cap")
-    )
+    """As one number: "8.6", "sm_86" and "RTX 3090" are 86."""
+    if re.fullmatch(r"[0-9]|1[0-5]", text):
+        raise ValueError(
+            "--gpu describes another machine's GPU, as in `--gpu T4` or `--gpu 7.0`. To try this "
+            f"machine's GPU number {text}:\n  ortboot doctor --device-id {text}"
+        )
+
+    number = _by_number(text) or _by_name(text)
+    if not number:
+        raise ValueError(
+            f"{text!r} is neither a GPU that ortboot knows by name, nor a compute capability. "
+            "Examples, for a V100: `--gpu V100`, or `--gpu 7.0`.\n" + _how_to_ask("compute_cap")
+        )
+    if not _fits_this_processor(number):
+        raise ValueError(
+            f"a GPU of compute capability {number / 10} is part of an aarch64 machine, on which "
+            "this environment's packages cannot run.\n"
+            "Run this in an aarch64 environment, such as an image that is built with "
+            "`--platform linux/arm64`."
+        )
+    return number
+
+
+def _by_number(text: str) -> int | None:
+    match = re.fullmatch(r"([0-9]{1,2})\.([0-9])", text)
+    if not match:
+        match = re.fullmatch(r"(?i)(?:sm_?|compute_?)?([0-9]{1,2})([0-9])[af]?", text)
+    if not match:
+        return None
+    number = int(match[1] + match[2])
+    if number in CUDA_OF_GPUS or (number in _STILL_GROWING and number not in _CUDA_VERSIONS):
+        return number
+    return None
+
+
+def _by_name(text: str) -> int | None:
+    """It takes what nvidia-smi prints, such as "NVIDIA A100-SXM4-80GB", or any telling part."""
+    name = " ".join(re.findall(r"[A-Z]+|[0-9]+(?:[A-Z](?![A-Z]))?", text.upper()))
+    found = []
+    for capability, pattern in NAMES_OF_GPUS.items():
+        if re.search(rf"\b({pattern})\b", name):
+            found.append(capability)
+    return found[0] if len(found) == 1 else None
 
 
 def _cuda_of(version: str) -> int:
@@ -107,7 +132,7 @@ def _cuda_of(version: str) -> int:
             return CUDA_OF_DRIVERS[max(reached)]
     raise ValueError(
         f"{version!r} is not the version of a driver from {min(CUDA_OF_DRIVERS)} on. "
-        "An example: --driver 535, or --driver 535.104.05\n" + _how_to_ask("driver_version")
+        "An example: `--driver 535`, or `--driver 535.104.05`.\n" + _how_to_ask("driver_version")
     )
 
 

@@ -27,3 +27,26 @@ CUDA_OF_GPUS = {
 }
 # These GPUs share a chip with an Arm processor: the Jetsons, and DGX Spark's.
 GPUS_OF_ARM = (32, 53, 62, 72, 87, 110, 121)
+
+# The usual GPUs of each compute capability. Each is a pattern for whole words of a name, in upper
+# case, with a space between letters and the number that follows them: "A100" is "A 100".
+NAMES_OF_GPUS = {
+    35: "K [24]0[CMX]?",
+    37: "K 80",
+    52: "M (40|60)|GTX 9[5-8]0",
+    60: "G?P 100",
+    61: "P (4|40|[2456]000)|10[5-8]0|TITAN XP",
+    70: "G?V 100S?|TITAN V",
+    72: "XAVIER",
+    75: "T 4G?|16[356]0|20[678]0|QUADRO RTX [34568]000|TITAN RTX",
+    80: "A (30|100|800)",
+    86: "A (2|10G?|16|40|[1-6][05]00)|2050|30[5-9]0",
+    87: "ORIN",
+    89: "L (4|20|40S?)|40[5-9]0|ADA",
+    90: "H (20|100|200|800)|GH 200",
+    100: "G?B 200",
+    103: "G?B 300",
+    110: "THOR",
+    120: "50[5-9]0|RTX PRO [0-9]+",
+    121: "GB 10|DGX SPARK",
+}

@@ -112,7 +112,30 @@ def test_each_generation_has_its_oldest_driver(gpu, too_old, oldest):
     assert not described.predates_its_gpu(described.driver(gpu, oldest))
 
 
-@pytest.mark.parametrize("gpu", ["5.3", "6.2", "7.2", "8.7", "11.0", "12.1"])
+NAMES = {
+    37: ["Tesla K80"],
+    52: ["Tesla M60", "NVIDIA GeForce GTX 980 Ti"],
+    60: ["Tesla P100-PCIE-16GB"],
+    61: ["Tesla P4", "Quadro P4000", "GTX 1080 Ti"],
+    70: ["V100", "Tesla V100S-PCIE-32GB", "NVIDIA TITAN V"],
+    75: ["T4", "nvidia-tesla-t4", "GTX 1650", "RTX 2080 Ti", "Quadro RTX 5000"],
+    80: ["A100", "NVIDIA A100-SXM4-80GB", "NVIDIA A100 80GB PCIe MIG 1g.10gb", "NVIDIA A30"],
+    86: ["A10G", "NVIDIA A40", "NVIDIA RTX A4000", "RTX 3060Ti", "RTX 2050"],
+    89: ["RTX 4090", "rtx4090", "4090", "L40S", "NVIDIA RTX 5000 Ada Generation", "sm_89", "89"],
+    90: ["NVIDIA H100 80GB HBM3", "H200", "sm_90a", "compute_90"],
+    100: ["NVIDIA B200", "sm_100"],
+    120: ["NVIDIA GeForce RTX 5070 Laptop GPU", "NVIDIA RTX PRO 6000 Blackwell Server Edition"],
+}
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("capability", NAMES)
+def test_a_gpu_is_taken_by_its_name(capability):
+    for name in NAMES[capability]:
+        assert described.driver(name, None).gpu.capability == capability, name
+
+
+@pytest.mark.parametrize("gpu", ["5.3", "6.2", "7.2", "8.7", "11.0", "12.1", "Jetson AGX Orin"])
 def test_a_gpu_that_comes_with_an_arm_processor_needs_one(capsys, monkeypatch, gpu):
     monkeypatch.setattr(platform, "machine", lambda: "x86_64")
     assert main(["doctor", "--gpu", gpu]) == 2
@@ -165,7 +188,8 @@ def test_a_fix_is_for_the_described_machine_and_so_is_its_check(new_sandbox):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        *((["--gpu", gpu], "--gpu 7.0") for gpu in ("V100", "0", "70", "7.9", "535.1", "")),
+        *((["--gpu", gpu], "--gpu 7.0") for gpu in ("RTX 6000", "sm_79", "7.9", "535.1", "")),
+        (["--gpu", "0"], "ortboot doctor --device-id 0"),
         *((["--gpu", cuda], 'not the "CUDA Version"') for cuda in ("11.8", "12.2", "12.9")),
         *(
             (["--driver", it], "--driver 535")
