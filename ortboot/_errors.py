@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from ._report import Finding, render
+from . import _terminal
+from ._report import Finding, details, render
 
 _MOST_LINES = 5
 
@@ -29,7 +30,8 @@ class GpuUnavailableError(OrtbootError):
         super().__init__(self.findings)
 
     def __str__(self) -> str:
-        return render(self.findings)
+        in_traceback = len(f"ortboot.{type(self).__name__}: ")
+        return _terminal.wrap(render(self.findings), details(self.findings), in_traceback)
 
 
 class NameUnavailableError(OrtbootError, AttributeError):
@@ -51,6 +53,14 @@ class OrtbootWarning(UserWarning):
 
     __module__ = "ortboot"
     findings: tuple[Finding, ...] = ()
+
+    def __format__(self, spec: str) -> str:
+        """`warnings` prints this after a path. Its filters match `str()`, which is not wrapped."""
+        text = str(self)
+        width, _ = _terminal.size()
+        if width:
+            text = "\n" + _terminal.wrap(text, details(self.findings))
+        return format(text, spec)
 
 
 def warning(lead: str, findings: Sequence[Finding]) -> OrtbootWarning:

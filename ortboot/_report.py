@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import collections
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
+
+from . import _terminal
+
+NO_GPU = ("driver-missing", "no-device")  # The codes that say that there is none to be had.
+_OPERATORS_COUNTED = 6
 
 
 @dataclass(frozen=True)
@@ -51,7 +57,7 @@ class Finding:
     fix: str
 
     def __str__(self) -> str:
-        return render([self])
+        return _terminal.wrap(render([self]), details([self]))
 
 
 @dataclass(frozen=True)
@@ -73,7 +79,7 @@ class Device:
 
 @dataclass(frozen=True)
 class Report:
-    """What `preload()` or `diagnose()` found. `str()` of it is what `ortboot doctor` prints.
+    """What `preload()` or `diagnose()` found. `str()` of it is as `doctor --verbose` prints.
 
     Attributes:
         ok: Whether no finding is an error.
@@ -102,17 +108,17 @@ class Report:
     notes: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        return self._text()
+        return _terminal.wrap(self._text(), details(self.findings))
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:  # For IPython and notebooks.
         printer.text(str(self))
 
     def _text(self, *more_rows: tuple[str, Sequence[str]]) -> str:
-        """As `ortboot doctor` prints it. Each of `more_rows` is a label and its lines."""
-        parts = [_verdict(self)]
+        """All of it, not yet wrapped. Each of `more_rows` is a label and its lines."""
+        parts = [verdict(self)]
         if self.findings:
             parts.append(render(self.findings, labelled=True))
-        parts.append(_table([*_rows(self), *more_rows]))
+        parts.append(table([*rows(self), *more_rows]))
         return "\n\n".join(parts)
 
 
@@ -125,12 +131,27 @@ def render(findings: Sequence[Finding], *, labelled: bool = False) -> str:
         else:
             lines.append(finding.message)
         later_fixes = [later.fix for later in findings[index + 1 :]]
-        if finding.fix not in later_fixes:
+        if finding.fix and finding.fix not in later_fixes:
             lines.append(finding.fix)
     return "\n".join(lines)
 
 
-def _verdict(report: Report) -> str:
+def details(findings: Iterable[Finding]) -> list[str]:
+    """The indented lines of the causes. Unlike those of a fix, they are not for pasting."""
+    lines = [line for finding in findings for line in finding.message.splitlines()]
+    return [line for line in lines if line.startswith(" ")]
+
+
+def count_operators(nodes: Iterable[str]) -> str:
+    """The commonest operators of these nodes, as in "36 MatMulInteger, 2 Shape"."""
+    operators = collections.Counter(node.split()[0] for node in nodes)
+    counts = [f"{count} {name}" for name, count in operators.most_common(_OPERATORS_COUNTED)]
+    if len(operators) > _OPERATORS_COUNTED:
+        counts.append("and others")
+    return ", ".join(counts)
+
+
+def verdict(report: Report) -> str:
     if report.ok:
         lead = "OK"
         if any(finding.code == "work-on-cpu" for finding in report.findings):
@@ -140,7 +161,7 @@ def _verdict(report: Report) -> str:
     return f"NOT OK: {', '.join(dict.fromkeys(codes))}."
 
 
-def _rows(report: Report) -> list[tuple[str, Sequence[str]]]:
+def rows(report: Report) -> list[tuple[str, Sequence[str]]]:
     on_cpu = _at_most(8, report.cpu_nodes or ())
     if report.cpu_nodes == ():
         on_cpu = ["no node"]
@@ -155,14 +176,14 @@ def _rows(report: Report) -> list[tuple[str, Sequence[str]]]:
     ]
 
 
-def _table(rows: Iterable[tuple[str, Sequence[str]]]) -> str:
+def table(labelled: Iterable[tuple[str, Sequence[str]]]) -> str:
     """Each row's lines, with its label before the first. A row with no lines is left out."""
-    table = []
-    for label, lines in rows:
+    result = []
+    for label, lines in labelled:
         for line in lines:
-            table.append(f"{label:13}{line}")
+            result.append(f"{label:13}{line}")
             label = ""
-    return "\n".join(table)
+    return "\n".join(result)
 
 
 def _with_parts_counted(libraries: Iterable[Library]) -> list[str]:

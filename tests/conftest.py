@@ -10,6 +10,9 @@ from machine import PROJECT, SUPPORT, Machine
 
 # onnxruntime 1.29 and later report home otherwise. Every process that a test starts inherits this.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# With these, messages would be wrapped and cut even in a pipe.
+os.environ.pop("COLUMNS", None)
+os.environ.pop("LINES", None)
 
 # These need Linux to be imported.
 if sys.platform == "win32":

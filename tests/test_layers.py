@@ -14,7 +14,8 @@ import ortboot
 LAYERS = [
     *("__main__", "_cli", "_bench", "_fix", "_hook", "_launch", "_doctor", "_tune", "_session"),
     *("_rewrite", "_preload", "_wording", "_advice", "_diagnosis", "_locate", "_gpu", "_system"),
-    *("_models", "_errors", "_report", "_tally", "_visual_cpp", "_process"),
+    *("_models", "_errors", "_report", "_terminal", "_progress", "_tally", "_visual_cpp"),
+    "_process",
 ]
 # Python runs these as programs of their own, above all the layers.
 ENTRY_POINTS = [

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import collections
 import textwrap
 from collections.abc import Iterator
 
 from rich.console import Console
 from rich.table import Table
 
-from .._report import render
+from .. import _terminal
+from .._report import NO_GPU, Finding, count_operators, details, render
 from .results import Result, Row, VaryingShapes
 
 _HEADINGS = ("batch", "create", "first", "p50", "p95", "p99", "items/s", "speed-up", "diff")
 _TABLE_WIDTH = 100  # In a narrower terminal, rich would cut the numbers short.
 _FEW_RUNS = 5
 _NOTABLY_SLOWER = 1.5  # As a ratio of two times.
-_OPERATORS_LISTED = 6
 
 
 def ms(value: float | None) -> str:
@@ -30,12 +29,27 @@ def ms(value: float | None) -> str:
 
 def show(result: Result) -> None:
     """Print a heading, the table and the notes."""
+    if no_gpu := _no_gpu(result):
+        _print(f"The GPU was not measured. {render(no_gpu)}\n", result)
     if result.warnings:
-        print(render(result.warnings), end="\n\n")
+        _print(f"{render(result.warnings)}\n", result)
     shapes = ", ".join(f"{name} {shape}" for name, shape in result.inputs.items())
-    print(f"{result.model}: {shapes or 'no input'}, on {result.gpu or result.cpu}. Times in ms.")
+    place = result.gpu or result.cpu
+    _print(f"{result.model}: {shapes or 'no input'}, on {place}. Times in ms.", result)
     Console(width=max(Console().width, _TABLE_WIDTH)).print(_table(result.rows))
-    print("", *notes(result), sep="\n")
+    for note in ("", *notes(result)):
+        _print(note, result)
+    if any(row.tuned_ms for row in result.rows):
+        print(f"\nTo get that:\n\n{result.code}")
+
+
+def _print(text: str, result: Result) -> None:
+    print(_terminal.wrap(text, details([*result.warnings, *result.findings])))
+
+
+def _no_gpu(result: Result) -> list[Finding]:
+    """That there is none, if so. What the packages lack for one is then beside the point."""
+    return [finding for finding in result.findings if finding.code in NO_GPU]
 
 
 def _table(rows: list[Row]) -> Table:
@@ -98,7 +112,7 @@ def _caveats(result: Result) -> Iterator[str]:
             f"Runs:    a slow row was run fewer than {_FEW_RUNS} times. "
             "For more runs, raise --seconds."
         )
-    if result.findings:
+    if result.findings and not _no_gpu(result):
         unmeasured = "TensorRT" if result.gpu else "The GPU"
         yield f"{unmeasured} was not measured. {render(result.findings)}"
 
@@ -154,10 +168,7 @@ def _node_notes(cpu_nodes: tuple[str, ...] | None) -> Iterator[str]:
     elif not cpu_nodes:
         yield "Nodes:   all run on the GPU."
     else:
-        operators = collections.Counter(node.split()[0] for node in cpu_nodes)
-        commonest = operators.most_common(_OPERATORS_LISTED)
-        listed = ", ".join(f"{count} {operator}" for operator, count in commonest)
-        yield f"Nodes:   {len(cpu_nodes)} stay on the CPU: {listed}."
+        yield f"Nodes:   {len(cpu_nodes)} stay on the CPU: {count_operators(cpu_nodes)}."
         yield "         Those that compute shapes cost little. Each other one forces copies."
 
 
@@ -169,5 +180,3 @@ def _tuning_notes(result: Result, cuda_rows: list[Row]) -> Iterator[str]:
     for timed in result.tuning:
         if timed.error:
             yield f"Tuned:   no CUDA graph at batch {cuda_rows[0].batch}: {timed.error}."
-    if tuned_rows:
-        yield f"\nTo get that:\n\n{result.code}"

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from .. import _process
+from .. import _process, _terminal
 from .._errors import UsageError
 from .._models import TOLERANCE
 from .._system.child import TIME_LIMIT
@@ -26,6 +26,25 @@ _MODULES = {
     "run": "_launch.run",
     "enable": "_launch.enable",
     "disable": "_launch.enable",
+}
+
+_EXAMPLES = {
+    "ortboot": (
+        "ortboot install                    # set this environment up",
+        "ortboot doctor                     # why is the GPU not used?",
+        "ortboot bench model.onnx           # is the GPU faster?",
+        "ortboot run --require-gpu app.py   # fail, rather than run on the CPU",
+    ),
+    "doctor": (
+        "ortboot doctor model.onnx",
+        "ortboot doctor --fix",
+        'ortboot doctor --gpu "RTX 4090" --driver 535',
+    ),
+    "bench": (
+        "ortboot bench model.onnx",
+        "ortboot bench model.onnx --shape x=1x3x640x640 --batch 1,8 --tune",
+    ),
+    "run": ("ortboot run app.py", "ortboot run --require-gpu -m uvicorn app:app"),
 }
 
 _WRONG_USAGE = 2
@@ -46,7 +65,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python flushes stdout again as it exits, and that would fail too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if not isinstance(error, BrokenPipeError):
-            print(f"ortboot: {error}", file=sys.stderr)
+            print(_terminal.wrap(f"ortboot: {error}"), file=sys.stderr)
         return 1
 
 
@@ -69,7 +88,8 @@ def _run(argv: Sequence[str] | None) -> int:
         print(f"ortboot {version('ortboot')}")
         return 0
     if not options.command:
-        parser.error("name a command: doctor, bench, run, enable or disable")
+        parser.print_help()
+        return 0
     if sys.platform != "win32" and options.command != "run":
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it is ignored, every child "succeeds".
     if options.command != "run":  # That becomes the user's own program, which keeps its setting.
@@ -81,7 +101,7 @@ def _run(argv: Sequence[str] | None) -> int:
         command = importlib.import_module(f"ortboot.{_MODULES[options.command]}")
         return int(command.main(options))
     except UsageError as error:
-        print(f"ortboot {options.command}: {error}", file=sys.stderr)
+        print(_terminal.wrap(f"ortboot {options.command}: {error}"), file=sys.stderr)
         return _WRONG_USAGE
 
 
@@ -106,10 +126,15 @@ def _batch_sizes(text: str) -> list[int]:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="ortboot", description="Get onnxruntime onto the GPU.")
+    parser = argparse.ArgumentParser(
+        prog="ortboot",
+        description="Get onnxruntime onto the GPU.",
+        epilog=_examples("ortboot"),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.add_argument("--version", action="store_true", help="print ortboot's version")
 
-    commands = parser.add_subparsers(dest="command")
+    commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
     _add_doctor(commands)
     _add_bench(commands)
     _add_run(commands)
@@ -121,20 +146,33 @@ def _parser() -> argparse.ArgumentParser:
 def _add_command(
     commands: _Commands, name: str, about: str, usage: str | None = None
 ) -> argparse.ArgumentParser:
-    return commands.add_parser(name, help=about, description=about, usage=usage)
+    return commands.add_parser(
+        name,
+        help=about,
+        description=about,
+        usage=usage,
+        epilog=_examples(name),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+
+
+def _examples(command: str) -> str | None:
+    if command not in _EXAMPLES:
+        return None
+    return "\n  ".join(["examples:", *_EXAMPLES[command]])
 
 
 def _add_doctor(commands: _Commands) -> None:
     about = "say whether the GPU works; if not, why, and what fixes it"
     add = _add_command(commands, "doctor", about).add_argument
     add("model", nargs="?", metavar="MODEL", help="also say which of its nodes stay on the CPU")
+    add("-v", "--verbose", action="store_true", help="print all details, and each library's path")
     add("--json", action="store_true", help="print the report as JSON")
     add("--static", action="store_true", help="ask for no GPU or driver, as in a Docker build")
     add(
         "--gpu",
         action="append",  # So that a second one is refused, and does not replace the first.
-        metavar="CAPABILITY",
-        help="judge for a GPU of this compute capability, such as 7.0; implies --static",
+        help="judge for this GPU, such as T4 or 7.5; implies --static",
     )
     add(
         "--driver",
@@ -191,15 +229,12 @@ def _add_bench(commands: _Commands) -> None:
     add("--no-cpu", action="store_true", help="skip the CPU, and so the comparison of outputs")
     add("--tune", action="store_true", help="also time ortboot.tune(), and print the code for it")
     add("--json", action="store_true", help="print the results as JSON")
-    add("--plot", metavar="FILE", help="draw a chart (needs matplotlib: the `plot` extra)")
+    add("--plot", metavar="FILE", help="draw a chart (needs matplotlib)")
 
 
 def _add_run(commands: _Commands) -> None:
     about = "run an unmodified program with the preload"
-    usage = (
-        "ortboot run [--require-gpu] [--tune] [--varying-shapes] "
-        "(SCRIPT | -m MODULE | COMMAND) [ARGS ...]"
-    )
+    usage = "ortboot run [OPTIONS] (SCRIPT | -m MODULE | COMMAND) [ARGS ...]"
     add = _add_command(commands, "run", about, usage).add_argument
     add("--require-gpu", action="store_true", help="fail unless the sessions get the GPU")
     add("--tune", action="store_true", help="speed up each session that asks for CUDA")

@@ -13,10 +13,12 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from .. import _hook, _models, _preload
+from .. import _models, _preload, _progress, _terminal
 from .._bench import output
 from .._bench.results import Result
-from .._errors import UsageError
+from .._errors import GpuUnavailableError, UsageError
+from .._report import details, render
+from .._session import runtime
 from .._session.request import checked_model
 
 
@@ -31,9 +33,9 @@ def main(options: argparse.Namespace) -> int:
     libraries = _preload.preload().libraries
     has_tensorrt = any("nvinfer" in library.name for library in libraries)
     try:
-        _hook.import_onnxruntime()
-    except ImportError as error:
-        print(error, file=sys.stderr)
+        runtime.import_or_refuse()
+    except GpuUnavailableError as error:
+        print(_terminal.wrap(render(error.findings), details(error.findings)), file=sys.stderr)
         return 1
 
     result = _measure(model, options, has_tensorrt)
@@ -48,7 +50,7 @@ def _measure(model: str, options: argparse.Namespace, has_tensorrt: bool) -> Res
     from .._bench import compare  # Not at the top: it imports onnxruntime, which may be absent.
 
     # Redrawn only between measurements: a thread for that would disturb them.
-    console = Console(stderr=True)
+    console = Console(stderr=True, quiet=not _progress.is_watched(json=options.json))
     with Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) as line:
 
         def progress(text: str) -> None:
@@ -74,7 +76,7 @@ def _present(result: Result, options: argparse.Namespace) -> None:
 def _check_plot(path: str) -> None:
     """Check that the chart can be written, so that the measurements are not made in vain."""
     if importlib.util.find_spec("matplotlib") is None:
-        raise UsageError("--plot needs matplotlib: install it, or ortboot's `plot` extra")
+        raise UsageError("--plot needs matplotlib: install the package of that name")
     if os.path.exists(path) and not os.path.isfile(path):
         raise UsageError(f"--plot takes a file to write, and {path!r} is a folder or the like")
     if not path.lower().endswith((".png", ".svg", ".pdf")):

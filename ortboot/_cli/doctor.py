@@ -7,16 +7,17 @@ import dataclasses
 import functools
 import json
 import sys
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, TextIO
 
-from .. import _doctor, _process
+from .. import _doctor, _process, _progress
 from .._doctor.probe import Verdict
 from .._errors import UsageError
 from .._gpu import described
 from .._gpu.driver import UNCHECKED, WAIVED, Driver
 from .._launch import enable
 from .._report import Report
-from .._system import shell
+from . import screen
+from .screen import redact
 
 if TYPE_CHECKING:
     from .._advice.change import Repair
@@ -43,7 +44,7 @@ def _driver_from(options: argparse.Namespace) -> Driver:
     if options.model is not None:
         message = (
             "--gpu and --driver take one value each. They use no GPU, and so cannot place a model, "
-            f"which is what {options.model!r} was taken for"
+            f"which is what {options.model!r} was taken for. A name with a space needs quotes."
         )
         raise UsageError(redact(message))
     try:
@@ -61,12 +62,16 @@ def _only_value(flag: str, values: list[str] | None) -> str | None:
 
 
 def _diagnose(options: argparse.Namespace, driver: Driver) -> int:
-    report = _doctor.with_unfinished_fix(_examine(options, driver).report, driver)
-    report = _with_note_on_variable(report)
+    with _progress.Progress(_progress.is_watched(json=options.json)).doing("Checking"):
+        verdict = _examine(options, driver)
+    report = _with_note_on_variable(_doctor.with_unfinished_fix(verdict.report, driver))
     if options.json:
         _print_json(report)
-    else:
-        _print_text(report)
+        return _exit_status(report)
+
+    if verdict.repair and not options.verbose:
+        report = screen.without_cuda_wheels(report, verdict.repair.codes)
+    screen.show_report(report, verbose=options.verbose)
     return _exit_status(report)
 
 
@@ -98,7 +103,7 @@ def _fix(options: argparse.Namespace, driver: Driver) -> int:
     if options.json:
         _print_json(report)
     elif report != fix.shown:
-        _print_text(report)
+        screen.show_report(report, verbose=options.verbose)
     print(redact(outcome), file=out)
 
     if fix.signal:
@@ -136,30 +141,3 @@ def _agrees(out: TextIO, yes: bool) -> bool:
 
 def _print_json(report: Report) -> None:
     print(json.dumps(redact(dataclasses.asdict(report)), indent=2))
-
-
-def _print_text(report: Report) -> None:
-    """Print the report. On a terminal its first line, the verdict, is coloured."""
-    state = "on: every Python here gets the preload" if enable.is_on() else "off"
-    text = redact(report._text(("enable", [state])))
-
-    verdict, _, rest = text.partition("\n")
-    if sys.stdout.isatty():
-        from rich.console import Console  # Not at the top: only a terminal needs it.
-
-        style = "bold green" if report.ok else "bold red"
-        Console().out(verdict, style=style, highlight=False)
-    else:
-        print(verdict)
-    print(rest)  # As it is: a command that was wrapped would not paste.
-
-
-def redact(value: Any) -> Any:
-    """Take the home folder out of every string, and the host name in onnxruntime's errors."""
-    if isinstance(value, dict):
-        return {key: redact(item) for key, item in value.items()}
-    if isinstance(value, (list, tuple)):
-        return [redact(item) for item in value]
-    if isinstance(value, str):
-        return shell.redact(value)
-    return value

@@ -46,7 +46,8 @@ def identity(tmp_path):
 
 def test_with_no_gpu_it_measures_the_cpu_and_says_why(bench, tmp_path):
     text = bench("--plot", tmp_path / "chart.png")
-    assert "The GPU was not measured. onnxruntime" in text and "p99" in text
+    assert text.startswith("The GPU was not measured. ") and "p99" in text
+    assert "no NVIDIA driver" in text.splitlines()[0] and "nvidia-cudnn" not in text
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
 
 

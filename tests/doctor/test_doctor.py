@@ -13,7 +13,9 @@ def test_static_needs_no_driver_and_fits_one_screen(machine):
     done = machine.onnxruntime().wheels().cli("doctor", "--static")
     assert done.returncode == 0 and done.stdout.startswith("OK: ")
     assert len(done.stdout.splitlines()) < 20
-    assert f"{name('cudnn', 9)} (wheel, 9.12.0)" in done.stdout
+    assert "cudnn-9.12.0" in done.stdout and "nvidia" not in done.stdout
+    verbose = machine.cli("doctor", "--static", "--verbose").stdout
+    assert f"{name('cudnn', 9)} (wheel, 9.12.0) in " in verbose
     assert machine.cli("doctor").stdout.startswith("NOT OK: driver-missing.")
 
 
@@ -27,7 +29,7 @@ def test_json_shape(machine):
 @pytest.mark.parametrize(
     "arguments",
     [
-        [],
+        ["nonsense"],
         ["doctor", "--yes"],
         ["doctor", "absent.onnx"],
         ["doctor", CONV, "--static"],
@@ -126,7 +128,7 @@ def test_output_survives_a_narrow_console(machine, encoding):
     machine.onnxruntime().env.update(
         ORTBOOT_PATH=str(machine.toolkit("Żółć 李")), PYTHONIOENCODING=encoding
     )
-    done = machine.cli("doctor", "--static")
+    done = machine.cli("doctor", "--static", "--verbose")
     assert done.returncode == 0 and r"\u674e" in done.stdout
 
 
@@ -145,7 +147,7 @@ def test_commands_paste_into_a_shell(monkeypatch, tmp_path, in_home):
 
 
 def test_the_cause_comes_before_the_list_of_libraries(machine):
-    verdict, cause, table = machine.onnxruntime().wheels().cli("doctor").stdout.split("\n\n")
+    verdict, cause, table, _ = machine.onnxruntime().wheels().cli("doctor").stdout.split("\n\n")
     assert verdict == "NOT OK: driver-missing." and cause.startswith("error [driver-missing]")
     assert table.startswith("onnxruntime ") and "\nlibraries " in table
 

@@ -33,7 +33,7 @@ def test_what_a_preload_that_succeeds_may_import(machine):
     }
     modules = {f"{package}.{one}" for package, names in inside.items() for one in names.split()}
     assert set(machine.start("-c", code).stdout.replace("ortboot.", "").split()) == {
-        *("ortboot", "_hook", "_process", "_report", "_errors", "_wording"),
+        *("ortboot", "_hook", "_process", "_report", "_terminal", "_errors", "_wording"),
         *["_visual_cpp"] * WINDOWS,
         *inside,
         *modules,
