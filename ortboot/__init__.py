@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from ._errors import OrtbootError as OrtbootError
     from ._errors import OrtbootWarning as OrtbootWarning
     from ._launch import patch as patch
+    from ._onnxruntime_names import *  # noqa: F403
     from ._preload import preload as preload
     from ._report import Device as Device
     from ._report import Finding as Finding
@@ -37,7 +38,8 @@ if TYPE_CHECKING:
     from ._tune import Tuning as Tuning
     from ._tune import tune as tune
     from ._tune.tuned import TunedSession as TunedSession
-del TYPE_CHECKING
+
+    __version__: str
 
 # The module that has each of ortboot's own names. It is imported when one of them is first used.
 _OWN_NAMES = {
@@ -85,7 +87,7 @@ def _import_own(name: str) -> "Any":
     return _sys.modules[f"ortboot.{name}"]
 
 
-def __getattr__(name: str) -> "Any":
+def _look_up(name: str) -> "Any":
     """One of ortboot's own names, or else onnxruntime's."""
     if name in _OWN_NAMES:
         value = getattr(_import_own(_OWN_NAMES[name]), name)
@@ -111,5 +113,9 @@ def __dir__() -> list[str]:
     public = [name for name in theirs if not name.startswith("_")]
     return sorted({*globals(), *_OWN_NAMES, *public})
 
+
+if not TYPE_CHECKING:  # Given this, a type checker would pass any misspelt name.
+    __getattr__ = _look_up
+del TYPE_CHECKING
 
 _hook.install()

@@ -227,15 +227,31 @@ def test_without_onnxruntime_the_error_says_what_to_install(machine, use):
 
 @pytest.mark.linux
 @pytest.mark.slow
-def test_mypy_accepts_both_kinds_of_name(machine):
+def test_mypy_accepts_both_kinds_of_name_and_flags_a_misspelt_one(machine):
     program = write(
         machine.cwd / "program.py",
         "import ortboot as ort\nort.InferenceSession('m'); ort.session('m')\n"
-        "reveal_type(ort.preload().ok)",
+        "reveal_type(ort.preload().ok); ort.__version__\n"
+        "ort.InferenceSesion\n"
+        "ort.sesion\n",
     )
     machine.env["MYPYPATH"] = str(PROJECT)
     done = machine.start("-m", "mypy", "--strict", "--follow-imports=silent", program)
-    assert done.returncode == 0 and 'bool"' in done.stdout, done.stdout
+    assert re.findall(r":(\d+): error", done.stdout) == ["4", "5"], done.stdout
+    assert 'bool"' in done.stdout
+
+
+@pytest.mark.linux
+@pytest.mark.exhaustive
+def test_mypy_accepts_each_class_and_function_of_the_installed_onnxruntime(machine):
+    import onnxruntime
+
+    public = [name for name in dir(onnxruntime) if not name.startswith("_")]
+    names = [name for name in public if callable(getattr(onnxruntime, name))]
+    program = "import ortboot\n" + "".join(f"ortboot.{name}\n" for name in names)
+    machine.env["MYPYPATH"] = str(PROJECT)
+    done = machine.start("-m", "mypy", "--strict", "--follow-imports=silent", "-c", program)
+    assert len(names) > 40 and done.returncode == 0, done.stdout
 
 
 @pytest.mark.linux
