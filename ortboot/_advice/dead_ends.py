@@ -42,7 +42,7 @@ def no_release(
 
 def pinned(version: str, pins: Sequence[Pin]) -> Advice:
     return Advice(
-        f"onnxruntime-gpu {version} would suit this machine, but {requirements.listed(pins)}.\n"
+        f"onnxruntime-gpu {version} would suit this machine, but {requirements.listed(pins)}. "
         "Upgrade or remove what holds it back, or give that an environment of its own."
     )
 
@@ -62,7 +62,7 @@ def _other_python(release: Release, machine: Machine) -> Advice:
     if release.executable_stack:
         needs += ", and a glibc before 2.41"
     return Advice(
-        f"no wheel of onnxruntime-gpu suits this GPU, this system and Python {machine.python}.\n"
+        f"no wheel of onnxruntime-gpu suits this GPU, this system and Python {machine.python}. "
         f"{release.version} suits the GPU. It needs {needs}."
     )
 
@@ -77,15 +77,15 @@ def on_jetson(installation: Installation, driver: Driver) -> Advice:
 
     if not usable or installation.provider:
         return Advice(
-            "on a Jetson, CUDA and cuDNN come from JetPack, and onnxruntime-gpu from\n"
+            "on a Jetson, CUDA and cuDNN come from JetPack, and onnxruntime-gpu from "
             f"{_JETSON_INDEX}. For the libraries:",
             jetpack,
         )
     requirement = GPU_WHEEL + releases.span(usable, machine)
     change = PackageChange(installation.packages, (requirement,))
     return Advice(
-        "on a Jetson, CUDA and cuDNN come from JetPack. With JetPack 7, as on Thor, PyPI's\n"
-        f"onnxruntime-gpu serves. With an older one, take it from\n{_JETSON_INDEX}. For JetPack 7:",
+        "on a Jetson, CUDA and cuDNN come from JetPack. With JetPack 7, as on Thor, PyPI's "
+        f"onnxruntime-gpu serves. With an older one, take it from {_JETSON_INDEX}. For JetPack 7:",
         jetpack,
         *shell.lines(*commands.for_change(change)),
     )

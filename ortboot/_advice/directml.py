@@ -23,7 +23,7 @@ def change_for(installation: Installation) -> PackageChange:
     pins = requirements.met_today(requirements.installed_pins())
     if broken := requirements.broken_by_removal(pins, change):
         raise Advice(
-            f"{DIRECTML_WHEEL} would suit this machine, but {requirements.listed(broken)}.\n"
+            f"{DIRECTML_WHEEL} would suit this machine, but {requirements.listed(broken)}. "
             "Install that package's variant for DirectML or for the CPU, and run this again."
         )
     return change

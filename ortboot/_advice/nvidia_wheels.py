@@ -36,7 +36,7 @@ def _wheel(name: str, cuda: int, driver: Driver) -> Requirement:
             return Requirement(f"tensorrt-cu{cuda}-libs>={major},<{major + 1}")
         raise Advice(
             f"unpack TensorRT {major or 8} for CUDA {cuda}, from "
-            "https://developer.nvidia.com/tensorrt,\n"
+            "https://developer.nvidia.com/tensorrt, "
             "and name its folder in ORTBOOT_PATH. Or ask for CUDAExecutionProvider alone."
         )
 
@@ -58,8 +58,8 @@ def first_cudnn_without(driver: Driver, major: int) -> str | None:
     if major == 8 and driver.gpu.capability < 50:
         if sys.platform == "win32":
             raise Advice(
-                "no Windows wheel of cuDNN supports this GPU. Unpack cuDNN 8.7 for CUDA 11, from\n"
-                "https://developer.nvidia.com/rdp/cudnn-archive, add zlibwapi.dll, and name the\n"
+                "no Windows wheel of cuDNN supports this GPU. Unpack cuDNN 8.7 for CUDA 11, from "
+                "https://developer.nvidia.com/rdp/cudnn-archive, add zlibwapi.dll, and name the "
                 "folder in ORTBOOT_PATH."
             )
         return "8.8"

@@ -175,13 +175,13 @@ def _with_libraries(
 
     if not change.install:
         raise Advice(
-            "no package is known to fix this. Get the file named above, and name its\n"
+            "no package is known to fix this. Get the file named above, and name its "
             "folder in ORTBOOT_PATH."
         )
     if target.numpy_pins:
         raise Advice(
             "only builds for NumPy 1 suit this machine, but "
-            f"{requirements.listed(target.numpy_pins)}.\n"
+            f"{requirements.listed(target.numpy_pins)}. "
             "A newer driver may allow a newer build. Or, once nothing needs NumPy 2:",
             *shell.lines(*commands.for_change(change)),
         )
@@ -204,8 +204,8 @@ def _install_apart(
     else:
         lines = shell.lines(*others, install, setting=setting)
     return Advice(
-        f"the wheel with {name} would replace one of {torch}'s own. Either move to a\n"
-        "torch with the same CUDA and cuDNN as onnxruntime, or install the wheel apart, and keep\n"
+        f"the wheel with {name} would replace one of {torch}'s own. Either move to a "
+        "torch with the same CUDA and cuDNN as onnxruntime, or install the wheel apart, and keep "
         "ORTBOOT_PATH set:",
         *lines,
     )

@@ -291,7 +291,7 @@ def _installer_for(repair: Repair) -> Installer:
     if owner.is_temporary():
         raise RefusalError(
             "This is a temporary environment of uv's, in which no change lasts. Install ortboot "
-            "where\nyour program runs, as with `uv add`, and run this there."
+            "where your program runs, as with `uv add`, and run this there."
         )
     if tool := owner.project_tool():
         raise RefusalError(
@@ -308,7 +308,7 @@ def _installer_for(repair: Repair) -> Installer:
     if not best.conda and owner.wheel_installer() == "uv" and not commands.find_uv():
         raise RefusalError(
             "This environment is uv's, and uv is not on PATH. pip does not read uv's settings, and "
-            "so could take\npackages from another index. Put uv on PATH, or name it in the "
+            "so could take packages from another index. Put uv on PATH, or name it in the "
             "variable UV, and run this again."
         )
     return installers.for_change(best)
@@ -366,7 +366,7 @@ def _check_places(offer: Offer) -> None:
 def _hint_for(folder: str) -> str:
     """An embedded Python sees the user's site-packages, which another Python has filled."""
     if sys.flags.isolated and environment.is_user_site(folder):
-        return "\nTo leave that folder out, start this Python with -s."
+        return " To leave that folder out, start this Python with -s."
     return ""
 
 

@@ -47,7 +47,7 @@ def describe(change: PackageChange, installation: Installation, driver: Driver) 
         if change.excluded:
             asked += f", without {' and '.join(change.excluded)}"
         return lines(
-            f"{lead} `uv sync` and `uv run` undo a change that is not in\n"
+            f"{lead} `uv sync` and `uv run` undo a change that is not in "
             f"{project / 'pyproject.toml'}. This offers to ask there for {asked}:",
             fix_command,
         )
@@ -70,7 +70,7 @@ def _in_temporary(change: PackageChange, lead: str, fix_command: str) -> str:
     lead = f"{lead} no change lasts in this temporary environment of uv's."
     if change.remove:  # `--with` can only add.
         return lines(
-            f"{lead}\nAdd your packages and ortboot to a project (`uv init` makes one). There:",
+            f"{lead} Add your packages and ortboot to a project (`uv init` makes one). There:",
             f"uv run {fix_command}",
         )
     in_project = lines(f"{lead} In a project:", *shell.lines(["uv", "add", *change.install]))

@@ -154,13 +154,13 @@ class Pip(WheelInstaller):
         lead = f"The CPU wheel is required by {', '.join(dependants)}."
         if new:
             offer.notes.append(
-                f"{lead} The placeholder holds only metadata, and keeps a plain\n"
+                f"{lead} The placeholder holds only metadata, and keeps a plain "
                 "`pip install` from bringing it back. An upgrade of onnxruntime, a `pip freeze` "
                 "file or uv still can."
             )
         elif dependants:
             offer.notes.append(
-                f"{lead} To keep it out, give\n`--unsafe-package onnxruntime` to pip-compile, "
+                f"{lead} To keep it out, give `--unsafe-package onnxruntime` to pip-compile, "
                 f"and list {offer.gpu_wheel}."
             )
 

@@ -75,7 +75,7 @@ class Uv(WheelInstaller):
             )
         else:
             offer.notes.append(
-                f"{lead} when it next installs that.\n{save} give `--excludes FILE` to\n"
+                f"{lead} when it next installs that.\n{save} give `--excludes FILE` to "
                 "`uv pip install` and `uv pip compile` (uv 0.9.8 or later)."
             )
 

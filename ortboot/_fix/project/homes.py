@@ -55,7 +55,7 @@ def _refuse_if_extra_is_not_synced(
             continue
         if all(_is_left_to_the_cpu(selection, [choice], lock) for selection in with_cpu_wheel):
             raise RefusalError(
-                f"The project has {build} in {choice}, which is not synced here. First run\n"
+                f"The project has {build} in {choice}, which is not synced here. First run "
                 f"`uv sync --package {choice.member} --extra {choice.name}`, with your other "
                 "options."
             )

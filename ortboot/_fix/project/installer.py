@@ -42,7 +42,7 @@ _OTHER_CHECKOUTS = (
 )
 _OVERRIDE = (
     "From now on, whatever needs onnxruntime on this platform must name onnxruntime-gpu: a new "
-    "member\nor group too. To go back to the CPU wheel, delete the override. A wheel that you "
+    "member or group too. To go back to the CPU wheel, delete the override. A wheel that you "
     "build lacks it."
 )
 
@@ -122,7 +122,7 @@ class UvProject(Installer):
         if any(relocked.sources(name) != self._lock.sources(name) for name in self._lock.names()):
             raise RefusalError(
                 "uv.lock was made with another index than uv is set to use here. Change that "
-                "setting, or run\n`uv lock`, and then run this again."
+                "setting, or run `uv lock`, and then run this again."
             )
 
     def _offer_for(

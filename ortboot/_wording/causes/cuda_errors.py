@@ -12,7 +12,7 @@ REINSTALL_DRIVER = Advice(
     "reboot. If that does not help, reinstall the NVIDIA driver. To check it:", "nvidia-smi"
 )
 _MPS_LOGS = Advice(
-    "have the MPS daemon restarted; its logs are in /var/log/nvidia-mps. Use its user\n"
+    "have the MPS daemon restarted; its logs are in /var/log/nvidia-mps. Use its user "
     "and its CUDA_MPS_PIPE_DIRECTORY, and start a container with --ipc=host."
 )
 _RESET_GPU = Advice(
@@ -30,7 +30,7 @@ OF_THE_DRIVER = {
     STUB_LIBRARY: Words(
         "it is the CUDA toolkit's stub, which is only for linking",
         Advice(
-            "take that folder off LD_LIBRARY_PATH and out of /etc/ld.so.conf.d, so that the real\n"
+            "take that folder off LD_LIBRARY_PATH and out of /etc/ld.so.conf.d, so that the real "
             "driver is found."
         ),
     ),
@@ -61,7 +61,7 @@ OF_THE_DRIVER = {
     304: Words(
         "the operating system has refused one of its calls",
         Advice(
-            "let this program's sandbox (seccomp, AppArmor, SELinux or a systemd unit) use\n"
+            "let this program's sandbox (seccomp, AppArmor, SELinux or a systemd unit) use "
             "/dev/nvidia*, /proc and Unix sockets, or run it outside of that."
         ),
     ),
@@ -107,7 +107,7 @@ OF_A_BUSY_GPU = {
     46: Words(
         "its compute mode is exclusive and another process holds it, or the mode is prohibited",
         Advice(
-            "end that process, which nvidia-smi lists, or pass another device_id. Or let\n"
+            "end that process, which nvidia-smi lists, or pass another device_id. Or let "
             "processes share the GPU, as an administrator:",
             "nvidia-smi --compute-mode=DEFAULT",
         ),

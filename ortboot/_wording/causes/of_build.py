@@ -31,19 +31,19 @@ def _not_installed(problem: problems.NotInstalled, setup: Setup, driver: Driver)
     for left in placeholder.standalone():
         return Words(
             f"onnxruntime is not installed. The onnxruntime {left.version} that installers list is "
-            "a placeholder\nfrom an earlier `doctor --fix`, with no files. It keeps them from "
+            "a placeholder from an earlier `doctor --fix`, with no files. It keeps them from "
             "installing the real one."
         )
 
     if owner.project_keeps_cpu_wheel_out():
         return Words(
             "onnxruntime is not installed. This project's [tool.uv] keeps the CPU wheel out, and "
-            "what was synced\ndoes not name onnxruntime-gpu. For the CPU wheel, delete the "
+            "what was synced does not name onnxruntime-gpu. For the CPU wheel, delete the "
             "onnxruntime entries there."
         )
 
     advice = Advice(
-        "for that package, install its makers' own CUDA build. If your own code\n"
+        "for that package, install its makers' own CUDA build. If your own code "
         "imports onnxruntime, install ortboot's cu12 or cu13 extra."
     )
     return Words(lines("onnxruntime is not installed.", *_private_copies()), advice)
@@ -212,7 +212,7 @@ def _skips_cuda(problem: problems.SkipsCuda, setup: Setup, driver: Driver) -> Wo
         f"TensorRT cannot be used here, and {setup.installation} then skips CUDA too: a program "
         "that lists TensorRT, CUDA and the CPU, as get_available_providers() does, gets the CPU.",
         Advice(
-            "leave TensorRT out of the list, or upgrade to 1.24 or later. Or start the program\n"
+            "leave TensorRT out of the list, or upgrade to 1.24 or later. Or start the program "
             "with `ortboot run --require-gpu`, or with:",
             "import ortboot; ortboot.patch(require_gpu=True)",
         ),

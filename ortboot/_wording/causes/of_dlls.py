@@ -38,7 +38,7 @@ def _missing(problem: problems.DllMissing, setup: Setup, driver: Driver) -> Word
         return Words(message, INSTALL_VISUAL_CPP)
     if problem.name == "dxcore.dll" and installation.release == (1, 22):
         advice = Advice(
-            "Windows has that DLL from version 2004 on, and Server 2019 does not.\n"
+            "Windows has that DLL from version 2004 on, and Server 2019 does not. "
             "Install a release that does without it:",
             *fixes.to_add(fixes.wheel_of(installation) + _WITHOUT_DXCORE),
         )
@@ -50,7 +50,7 @@ def _missing(problem: problems.DllMissing, setup: Setup, driver: Driver) -> Word
         advice = Advice("this Windows is too old for the build. Update it, or take an older build.")
     else:
         advice = Advice(
-            "install what that DLL comes with. If it is on the disk, name its folder before the\n"
+            "install what that DLL comes with. If it is on the disk, name its folder before the "
             "import, since Python does not search PATH:",
             'import os; os.add_dll_directory(r"C:\\its\\folder")',
         )
@@ -98,8 +98,8 @@ def _old_runtime_can_win(problem: problems.OldRuntimeCanWin, setup: Setup, drive
 def _load_failed(problem: problems.DllLoadFailed, setup: Setup, driver: Driver) -> Words:
     cause = "Windows refuses it, though no DLL that it links was found missing or too old"
     advice = Advice(
-        "go by Windows's own words, above. If they tell of access or a policy, let the antivirus\n"
-        "or App Control allow onnxruntime's folder. If a DLL failed to start, import onnxruntime\n"
+        "go by Windows's own words, above. If they tell of access or a policy, let the antivirus "
+        "or App Control allow onnxruntime's folder. If a DLL failed to start, import onnxruntime "
         "before any other package."
     )
     return Words(cannot_be_imported(setup.installation, cause, problem.error), advice)
@@ -141,11 +141,11 @@ def _get_a_newer_runtime(dlls: list[Dll], has_newer: bool) -> Advice:
     if any(dll.source == "unknown" for dll in dlls):  # The import alone cannot foresee that one.
         first_line += "; ortboot.preload()"
     if has_newer:
-        text = f"{updates}.\nOr have a newer copy loaded, with this as the program's first import:"
+        text = f"{updates}. Or have a newer copy loaded, with this as the program's first import:"
         return Advice(text, first_line)
     return Advice(
-        f"{updates}.\nOr make `{first_line}` the program's first import, and give it a newer copy "
-        "to load.\nThe latest Visual C++ Redistributable has one:",
+        f"{updates}. Or make `{first_line}` the program's first import, and give it a newer copy "
+        "to load. The latest Visual C++ Redistributable has one:",
         _WINGET,
     )
 

@@ -19,12 +19,12 @@ from ..words import Words, lines, word
 from .cuda_errors import OF_A_BUSY_GPU, OF_THE_DRIVER, REINSTALL_DRIVER
 
 _START_WITH_GPU = Advice(
-    "start the container with the GPU (the host needs NVIDIA's Container Toolkit; in\n"
+    "start the container with the GPU (the host needs NVIDIA's Container Toolkit; in "
     "Kubernetes, request nvidia.com/gpu):",
     "docker run --gpus all ...",
 )
 _CHECK_THE_GPU = Advice(
-    "if the GPU is in MIG mode, create an instance on it. If it is not listed, reboot, and\n"
+    "if the GPU is in MIG mode, create an instance on it. If it is not listed, reboot, and "
     "then reinstall the NVIDIA driver. To list GPUs and instances:",
     "nvidia-smi -L",
 )
@@ -54,7 +54,7 @@ def _no_driver(problem: problems.NoDriver, setup: Setup, driver: Driver) -> Word
     return Words(
         "There is no NVIDIA driver on this machine.",
         Advice(
-            "if it has an NVIDIA GPU, install the driver from https://www.nvidia.com/drivers.\n"
+            "if it has an NVIDIA GPU, install the driver from https://www.nvidia.com/drivers. "
             "To run on the CPU instead:",
             "ortboot.session(model, allow_cpu=True)",
         ),
@@ -67,7 +67,7 @@ def _needs_directml(problem: problems.NeedsDirectML, setup: Setup, driver: Drive
     if setup.installation.folder:
         lack = f"{setup.installation} cannot use it"
     return Words(
-        f"This machine's GPU is {problem.maker}'s, which has no CUDA, and {lack}.\n"
+        f"This machine's GPU is {problem.maker}'s, which has no CUDA, and {lack}. "
         'onnxruntime-directml can use it, through ortboot.session(model, providers="auto").'
     )
 
@@ -88,7 +88,7 @@ def _no_device(problem: problems.NoDevice, setup: Setup, driver: Driver) -> Word
     return Words(
         "This container has NVIDIA's device files, but the driver sees no GPU in it.",
         Advice(
-            "restart the container: it can lose its GPU when the host's systemd reloads. If the\n"
+            "restart the container: it can lose its GPU when the host's systemd reloads. If the "
             "GPU is in MIG mode, give the container an instance. To list those, on the host:",
             "nvidia-smi -L",
         ),
@@ -125,7 +125,7 @@ def _runtime_too_new(problem: problems.RuntimeTooNew, setup: Setup, driver: Driv
         f"The driver lacks something that {setup.installation} or its CUDA libraries need "
         f"(CUDA failure {problem.error}).",
         Advice(
-            f"upgrade the NVIDIA driver, and take any older {host.DRIVER} off {host.SEARCH_PATH}.\n"
+            f"upgrade the NVIDIA driver, and take any older {host.DRIVER} off {host.SEARCH_PATH}. "
             "To see its version:",
             "nvidia-smi",
         ),
@@ -149,7 +149,7 @@ def _context_lost(problem: problems.ContextLost, setup: Setup, driver: Driver) -
         f"This process has lost the GPU: earlier work on it ended in CUDA error {problem.error}, "
         "and CUDA cannot recover from that.",
         Advice(
-            "restart the program, or the notebook's kernel. To see which call is at fault,\n"
+            "restart the program, or the notebook's kernel. To see which call is at fault, "
             "run it with CUDA_LAUNCH_BLOCKING set to 1."
         ),
     )
@@ -184,7 +184,7 @@ def _driver_too_old(problem: problems.DriverTooOld, setup: Setup, driver: Driver
 def _plugin_too_new(problem: problems.PluginTooNew, setup: Setup, driver: Driver) -> Words:
     advice = f"upgrade the NVIDIA driver to {DRIVER_FLOORS.get(problem.cuda, 'the latest')}"
     if driver.cuda // 1000 >= _OLDEST_CUDA_OF_RTX:
-        advice += f", or replace that package with\n{RTX_PLUGIN}-cu{driver.cuda // 1000}"
+        advice += f", or replace that package with {RTX_PLUGIN}-cu{driver.cuda // 1000}"
     return Words(
         f"{problem.package} is built for CUDA {problem.cuda}. The driver is {driver}.",
         Advice(f"{advice}."),
@@ -234,7 +234,7 @@ def _only_ptx(problem: problems.OnlyPtx, setup: Setup, driver: Driver) -> Words:
         f"For {driver.gpu}, {setup.installation} has only PTX, which the driver compiles as it is "
         "needed. The first run can take minutes.",
         Advice(
-            "keep the driver's cache, where later runs find the result. In a container, set\n"
+            "keep the driver's cache, where later runs find the result. In a container, set "
             "CUDA_CACHE_PATH to a volume."
         ),
     )
@@ -265,7 +265,7 @@ def _in_wsl(driver: Driver) -> Words | None:
         return Words(
             f"A Linux driver's {driver.path} hides WSL's own, in /usr/lib/wsl/lib.",
             Advice(
-                "uninstall the Linux driver, and install none in WSL: of NVIDIA's packages, take\n"
+                "uninstall the Linux driver, and install none in WSL: of NVIDIA's packages, take "
                 "cuda-toolkit-* there, never cuda or cuda-drivers. Until then:",
                 'export LD_LIBRARY_PATH="/usr/lib/wsl/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"',
             ),
@@ -275,7 +275,7 @@ def _in_wsl(driver: Driver) -> Words | None:
             "This WSL system has no GPU: there is no /dev/dxg.",
             Advice(
                 "use WSL 2 with a current kernel, and install the driver in Windows, never inside "
-                "WSL.\nThen, in Windows:",
+                "WSL. Then, in Windows:",
                 "wsl --update",
                 "wsl --shutdown",
             ),

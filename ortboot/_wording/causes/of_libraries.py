@@ -67,7 +67,7 @@ def _unloadable(problem: problems.Unloadable, setup: Setup, driver: Driver) -> W
 
 def _take_off_the_path(folder: str) -> Advice:
     return Advice(
-        f"take {folder} off the library path, or remove the cuDNN there.\n"
+        f"take {folder} off the library path, or remove the cuDNN there. "
         "Then start the program again."
     )
 
@@ -85,7 +85,7 @@ def _provider_unloadable(fault: Fault, installation: Installation) -> Words:
         advice = UPGRADE_LIBSTDCXX
     else:
         advice = Advice(
-            "this build is damaged, or was made for other libraries than these. Install those\n"
+            "this build is damaged, or was made for other libraries than these. Install those "
             "that it was built with, or install onnxruntime-gpu afresh, in a new environment."
         )
     return Words(message, advice)

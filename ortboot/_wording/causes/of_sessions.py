@@ -22,7 +22,7 @@ def _inactive(problem: problems.Inactive, setup: Setup, driver: Driver) -> Words
     return Words(
         f"{problem.provider} is not active: the session runs on {problem.instead}.",
         Advice(
-            "onnxruntime logs its reason to stderr. If it gave none, the provider was not\n"
+            "onnxruntime logs its reason to stderr. If it gave none, the provider was not "
             "asked for, or the libraries were not loaded yet. Make the session with:",
             "ortboot.session(model)",
         ),
@@ -76,7 +76,7 @@ def _work_on_cpu(problem: problems.WorkOnCpu, setup: Setup, driver: Driver) -> W
         steps.append("export its recurrent layers as PyTorch does, in the forms that cuDNN has")
     if not steps:
         steps.append("export those nodes in float32, at an opset that this onnxruntime has")
-    advice = ";\n".join(steps) + ".\nAs it is, the CPU alone may be faster: `ortboot bench` tells."
+    advice = "; ".join(steps) + ". As it is, the CPU alone may be faster: `ortboot bench` tells."
     return Words(message, Advice(advice))
 
 
@@ -126,7 +126,7 @@ def _no_kernel_image(problem: problems.NoKernelImage, setup: Setup, driver: Driv
     return Words(
         lines(f"The GPU provider failed: {problem.error}", cause),
         Advice(
-            "unset CUDA_FORCE_PTX_JIT, if it is set. For a recent GPU, upgrade the driver and\n"
+            "unset CUDA_FORCE_PTX_JIT, if it is set. For a recent GPU, upgrade the driver and "
             "onnxruntime-gpu; for an old one, install an older onnxruntime-gpu and cuDNN."
         ),
     )
