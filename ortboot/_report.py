@@ -10,6 +10,37 @@ from typing import Any, Literal
 
 from . import _terminal
 
+# docs/troubleshooting.md says what each means.
+Code = Literal[
+    "bad-device",
+    "cpu-build",
+    "crashed",
+    "cuda-skipped",
+    "cudnn-disabled",
+    "driver-broken",
+    "driver-missing",
+    "driver-too-old",
+    "fix-interrupted",
+    "forked",
+    "gpu-busy",
+    "gpu-unsupported",
+    "import-failed",
+    "library-conflict",
+    "library-missing",
+    "library-unloadable",
+    "library-wrong-version",
+    "model-invalid",
+    "no-device",
+    "onnxruntime-missing",
+    "other-gpu",
+    "out-of-memory",
+    "package-conflict",
+    "provider-inactive",
+    "provider-inexact",
+    "restart-needed",
+    "slow-start",
+    "work-on-cpu",
+]
 NO_GPU = ("driver-missing", "no-device")  # The codes that say that there is none to be had.
 _OPERATORS_COUNTED = 6
 
@@ -51,7 +82,7 @@ class Finding:
         fix: What fixes it, ending where it can in something to paste.
     """
 
-    code: str
+    code: Code
     severity: Literal["error", "warning"]
     message: str
     fix: str
@@ -134,6 +165,12 @@ def render(findings: Sequence[Finding], *, labelled: bool = False) -> str:
         if finding.fix and finding.fix not in later_fixes:
             lines.append(finding.fix)
     return "\n".join(lines)
+
+
+def no_gpu_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """To a reader, no other cause matters before that one. A fix that was cut off still leads."""
+    leading = ("fix-interrupted", *NO_GPU)
+    return tuple(sorted(findings, key=lambda finding: finding.code not in leading))
 
 
 def details(findings: Iterable[Finding]) -> list[str]:

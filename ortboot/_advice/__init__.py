@@ -1,7 +1,8 @@
 """Which change of packages would fix a set of problems. It only reads, and needs no network.
 
-`fixable` says which problems that is for. `remedies` ranks the changes, each of which leads to a
-`target`. `commands` spells one out for the user, and `_fix` is what carries one out.
+`fixable` says which problems that is for, and `install` which ones `ortboot install` sees.
+`remedies` ranks the changes, each of which leads to a `target`. `commands` spells one out for the
+user, and `_fix` is what carries one out.
 """
 
 from __future__ import annotations

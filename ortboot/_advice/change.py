@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from packaging.requirements import Requirement
 
+from .._report import Code
 from .._system.packages import Package
 
 CPU_WHEEL = "onnxruntime"
@@ -76,4 +77,4 @@ class Repair:
     """
 
     changes: tuple[PackageChange, ...]
-    codes: frozenset[str]
+    codes: frozenset[Code]

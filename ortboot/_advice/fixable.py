@@ -33,6 +33,8 @@ _ALWAYS = (
     problems.Overwritten,
     problems.Rescued,
     problems.SharedFolder,
+    problems.ToInstall,
+    problems.ToReinstall,
     # Its code for the GPU.
     problems.NoKernels,
     problems.PtxTooNew,

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
 from .._diagnosis import is_for_other_hardware
 from .._diagnosis.problems import (
@@ -16,6 +17,8 @@ from .._diagnosis.problems import (
     ImportFailed,
     NeedsDirectML,
     Problem,
+    ToInstall,
+    ToReinstall,
 )
 from .._gpu import described
 from .._gpu.driver import Driver
@@ -44,7 +47,7 @@ def changes(problems: Sequence[Problem], setup: Setup, driver: Driver) -> Iterat
     """Changes that each fix all of these problems. Raises Advice instead of yielding none."""
     installation = setup.installation
     _check_that_packages_can_change(installation, driver)
-    if is_for_other_hardware(installation, driver):
+    if is_for_other_hardware(installation, driver) or any(map(_is_without_cuda, problems)):
         yield _same_build_again(installation)
         return
 
@@ -74,6 +77,12 @@ def changes(problems: Sequence[Problem], setup: Setup, driver: Driver) -> Iterat
     targets = chooser.targets()
     best = change_for(next(targets))
     yield from _keeping_pins(best, _without_advice(change_for, targets), installation)
+
+
+def _is_without_cuda(problem: Problem) -> bool:
+    if isinstance(problem, ToInstall):
+        return problem.is_plain
+    return isinstance(problem, ToReinstall)
 
 
 def _check_that_packages_can_change(installation: Installation, driver: Driver) -> None:
@@ -211,6 +220,15 @@ def _install_apart(
     )
 
 
+def _cpu_wheel_as_required() -> str:
+    """Within the bounds that installed packages set on it."""
+    versions = SpecifierSet()
+    for pin in requirements.installed_pins():
+        if pin.name == CPU_WHEEL:
+            versions &= pin.versions
+    return f"{CPU_WHEEL}{versions}"
+
+
 def _same_build_again(installation: Installation) -> PackageChange:
     """Where NVIDIA has no part, the fix is the same build, by itself."""
     wheels = sorted(installation.wheels, key=lambda package: package.name == CPU_WHEEL)
@@ -221,7 +239,7 @@ def _same_build_again(installation: Installation) -> PackageChange:
     elif installation.folder:
         raise Advice(_FROM_WHERE_IT_CAME)
     else:
-        install = [CPU_WHEEL]
+        install = [_cpu_wheel_as_required()]
     if installation.numpy_is_too_new:
         install.append("numpy<2")
     remove = (*placeholder.standalone(), *installation.packages)

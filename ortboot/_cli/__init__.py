@@ -21,6 +21,7 @@ _Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 # The module that has each command's main(). It is imported only when that is asked for.
 _MODULES = {
+    "install": "_cli.install",
     "doctor": "_cli.doctor",
     "bench": "_cli.bench",
     "run": "_launch.run",
@@ -34,6 +35,10 @@ _EXAMPLES = {
         "ortboot doctor                     # why is the GPU not used?",
         "ortboot bench model.onnx           # is the GPU faster?",
         "ortboot run --require-gpu app.py   # fail, rather than run on the CPU",
+    ),
+    "install": (
+        "ortboot install",
+        "ortboot install --yes --gpu T4 --driver 535   # in a Dockerfile",
     ),
     "doctor": (
         "ortboot doctor model.onnx",
@@ -135,6 +140,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="store_true", help="print ortboot's version")
 
     commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
+    _add_install(commands)
     _add_doctor(commands)
     _add_bench(commands)
     _add_run(commands)
@@ -160,6 +166,19 @@ def _examples(command: str) -> str | None:
     if command not in _EXAMPLES:
         return None
     return "\n  ".join(["examples:", *_EXAMPLES[command]])
+
+
+def _add_install(commands: _Commands) -> None:
+    about = "install the onnxruntime and libraries that suit this machine"
+    add = _add_command(commands, "install", about).add_argument
+    add("--yes", action="store_true", help="do not ask")
+    add("--gpu", action="append", help="install for another machine's GPU, such as T4 or 7.5")
+    add(
+        "--driver",
+        action="append",
+        metavar="VERSION",
+        help="install for another machine's driver, such as 535",
+    )
 
 
 def _add_doctor(commands: _Commands) -> None:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
-import functools
 import json
 import sys
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING
 
 from .. import _doctor, _process, _progress
 from .._doctor.probe import Verdict
@@ -34,30 +33,34 @@ def main(options: argparse.Namespace) -> int:
     return _diagnose(options, driver)
 
 
-def _driver_from(options: argparse.Namespace) -> Driver:
-    """The driver as the flags have it. With none of them, it is yet to be asked: UNCHECKED."""
+def described_driver(options: argparse.Namespace) -> Driver | None:
+    """The driver of the machine that --gpu and --driver describe, if they do."""
     gpu = _only_value("--gpu", options.gpu)
     version = _only_value("--driver", options.driver)
     if gpu is None and version is None:
-        return WAIVED if options.static else UNCHECKED
-
-    if options.model is not None:
-        message = (
-            "--gpu and --driver take one value each. They use no GPU, and so cannot place a model, "
-            f"which is what {options.model!r} was taken for. A name with a space needs quotes."
-        )
-        raise UsageError(redact(message))
+        return None
     try:
         return described.driver(gpu, version)
     except ValueError as error:
         raise UsageError(redact(str(error))) from None
 
 
+def _driver_from(options: argparse.Namespace) -> Driver:
+    """The driver as the flags have it. With none of them, it is yet to be asked: UNCHECKED."""
+    if options.model is not None and (options.gpu or options.driver):
+        message = (
+            "--gpu and --driver take one value each. They use no GPU, and so cannot place a model, "
+            f"which is what {options.model!r} was taken for. A name with a space needs quotes."
+        )
+        raise UsageError(redact(message))
+    return described_driver(options) or (WAIVED if options.static else UNCHECKED)
+
+
 def _only_value(flag: str, values: list[str] | None) -> str | None:
     if values is None:
         return None
     if len(values) > 1:
-        raise UsageError(f"{flag} is given more than once. Run the doctor once for each machine")
+        raise UsageError(f"{flag} is given more than once. Run this once for each machine")
     return values[0].strip()  # nvidia-smi puts a space after each comma.
 
 
@@ -67,12 +70,12 @@ def _diagnose(options: argparse.Namespace, driver: Driver) -> int:
     report = _with_note_on_variable(_doctor.with_unfinished_fix(verdict.report, driver))
     if options.json:
         _print_json(report)
-        return _exit_status(report)
+        return exit_status(report)
 
     if verdict.repair and not options.verbose:
         report = screen.without_cuda_wheels(report, verdict.repair.codes)
     screen.show_report(report, verbose=options.verbose)
-    return _exit_status(report)
+    return exit_status(report)
 
 
 def _with_note_on_variable(report: Report) -> Report:
@@ -87,28 +90,26 @@ def _with_note_on_variable(report: Report) -> Report:
 
 
 def _fix(options: argparse.Namespace, driver: Driver) -> int:
-    from .._fix import Fix  # Not at the top: a plain diagnosis needs none of it.
-
-    out = sys.stderr if options.json else sys.stdout  # With --json, stdout is the last report.
+    from .._fix import Dialogue, Fix  # Not at the top: a plain diagnosis needs none of it.
 
     def examine(plain: bool) -> tuple[Report, Repair | None]:
         verdict = _examine(options, driver, plain)
         return verdict.report, verdict.repair
 
-    agrees = functools.partial(_agrees, out, options.yes)
-    fix = Fix(examine, out, agrees, described.doctor_command(driver, "--fix"))
+    out = sys.stderr if options.json else sys.stdout  # With --json, stdout is the last report.
+    progress = _progress.Progress(_progress.is_watched(json=options.json))
+    dialogue = Dialogue(out, progress, yes=options.yes)
+    fix = Fix(examine, dialogue, described.doctor_command(driver, "--fix"))
     report, outcome = fix.run()
 
     report = _doctor.with_unfinished_fix(report, driver)
     if options.json:
         _print_json(report)
-    elif report != fix.shown:
-        screen.show_report(report, verbose=options.verbose)
-    print(redact(outcome), file=out)
-
-    if fix.signal:
-        return _KILLED_BY_SIGNAL + fix.signal
-    return _exit_status(report)
+    if options.json or report == fix.shown:
+        dialogue.say(outcome)
+    else:
+        screen.show_report(report, verbose=options.verbose, footer=outcome)
+    return exit_status(report, fix.signal)
 
 
 def _examine(options: argparse.Namespace, driver: Driver, plain: bool = False) -> Verdict:
@@ -125,18 +126,10 @@ def _examine(options: argparse.Namespace, driver: Driver, plain: bool = False) -
         raise UsageError(redact(str(error))) from None
 
 
-def _exit_status(report: Report) -> int:
+def exit_status(report: Report, signal: int = 0) -> int:
+    if signal:
+        return _KILLED_BY_SIGNAL + signal
     return 0 if report.ok else 1
-
-
-def _agrees(out: TextIO, yes: bool) -> bool:
-    """Ask the user, unless --yes has answered. With no terminal, the answer is no."""
-    if yes:
-        return True
-    if not sys.stdin or not sys.stdin.isatty():
-        return False
-    print("Go ahead? [y/N] ", end="", file=out, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def _print_json(report: Report) -> None:

@@ -34,22 +34,25 @@ def show(text: str, findings: Sequence[Finding] = (), *, ok: bool | None = None)
 
 
 def show_report(report: Report, *, verbose: bool, footer: str = "") -> None:
-    """The verdict, the causes and a table, or as much of that as fits above the footer."""
-    report = dataclasses.replace(report, findings=_no_gpu_first(report.findings))
+    """The verdict, the causes and a table."""
     enabled = ("enable", ["on: every Python here gets the preload" if enable.is_on() else "off"])
-    if verbose:
-        text = _joined(report._text(enabled), footer)
-        show(text, report.findings, ok=report.ok)
+    if not verbose:
+        show_verdict(report, footer or _MORE, _report.table([*_brief_rows(report), enabled]))
         return
+    report = dataclasses.replace(report, findings=_report.no_gpu_first(report.findings))
+    show(_joined(report._text(enabled), footer), report.findings, ok=report.ok)
 
-    table = _report.table([*_brief_rows(report), enabled])
+
+def show_verdict(report: Report, footer: str, table: str = "") -> None:
+    """The verdict and the footer. Between them, as much of the causes and the table as fits."""
+    report = dataclasses.replace(report, findings=_report.no_gpu_first(report.findings))
+    verdict = _report.verdict(report)
     for findings, middle in _ever_shorter(report.findings, table):
-        causes = _report.render(findings, labelled=True)
-        text = _joined(_report.verdict(report), causes, middle, footer or _MORE)
+        text = _joined(verdict, _report.render(findings, labelled=True), middle, footer)
         if _fits(_fitted(text, findings)):
             break
     else:  # No fix is left out. So the top scrolls away, and the verdict comes again.
-        text = _joined(text, _report.verdict(report))
+        text = _joined(text, verdict)
     show(text, findings, ok=report.ok)
 
 
@@ -90,12 +93,6 @@ def _fits(text: str) -> bool:
 
 def _joined(*parts: str) -> str:
     return "\n\n".join(filter(None, parts))
-
-
-def _no_gpu_first(findings: Sequence[Finding]) -> tuple[Finding, ...]:
-    """No other cause matters before that one. A fix that was cut off still leads."""
-    leading = ("fix-interrupted", *NO_GPU)
-    return tuple(sorted(findings, key=lambda finding: finding.code not in leading))
 
 
 def _ever_shorter(findings: Sequence[Finding], table: str) -> Iterator[tuple[list[Finding], str]]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 from .._gpu.kernels import Kernel
 from .._locate.planner import Candidate, Fault, Missing
+from .._report import Code
 from .._system.packages import Package
 
 if TYPE_CHECKING:
@@ -24,10 +25,10 @@ else:
 class Problem(_Facts):
     """A subclass names its finding's code, and annotates its facts, which are given by keyword."""
 
-    code: ClassVar[str]
+    code: ClassVar[Code]
     severity: ClassVar[Literal["error", "warning"]]
 
-    def __init_subclass__(cls, code: str, warning: bool = False) -> None:
+    def __init_subclass__(cls, code: Code, warning: bool = False) -> None:
         cls.code = code
         cls.severity = "warning" if warning else "error"
 
@@ -65,6 +66,21 @@ class CpuWheelUnusable(Problem, code="import-failed"):
     """The CPU wheel cannot be used, and there is no GPU that would call for another.
 
     With no `error` it imports, and would crash under the installed NumPy.
+    """
+
+    error: str | None
+
+
+class ToInstall(Problem, code="onnxruntime-missing"):
+    """There is no onnxruntime, and the user has asked for one, with `ortboot install`."""
+
+    is_plain: bool  # CUDA is out of reach, so the CPU wheel it is.
+
+
+class ToReinstall(Problem, code="import-failed"):
+    """For that command: a build without CUDA cannot be used, and CUDA is out of reach.
+
+    With no `error`, it is damaged or would crash under the installed NumPy.
     """
 
     error: str | None
@@ -291,6 +307,10 @@ class NoKernels(Problem, code="gpu-unsupported"):
 
     cudnn: Candidate | None  # None: it is the provider that has none.
     kernels: list[Kernel]
+
+
+class NoBuildSuits(Problem, code="gpu-unsupported"):
+    """The driver works, and no release of the GPU wheel runs with it, its GPU and this Python."""
 
 
 class PtxTooNew(Problem, code="driver-too-old"):

@@ -62,6 +62,7 @@ def examine(
     imports: Sequence[str] = (),
     device_id: int = 0,
     driver: Driver = UNCHECKED,
+    is_for_install: bool = False,
     time_limit: float = child.TIME_LIMIT,
 ) -> Verdict:
     """Have a child process diagnose. The arguments are those of `probe.Question`."""
@@ -70,7 +71,7 @@ def examine(
             raise ValueError("a static diagnosis uses no GPU, and so cannot place a model")
         model = os.fsdecode(checked_model(os.fsdecode(model)))
 
-    question = Question(model, imports, device_id, driver)
+    question = Question(model, imports, device_id, driver, is_for_install)
     outcome = child.run(functools.partial(probe.diagnose, question), time_limit)
     verdicts = [message for message in outcome.messages if isinstance(message, Verdict)]
     if not outcome.failure:

@@ -21,7 +21,7 @@ from .._locate.installation import read_installation, rtx_packages
 from .._locate.planner import File
 from .._preload import loader, safety, summary, symbols
 from .._report import Finding, Report
-from .._session import graph
+from .._session import graph, unused_gpu
 from .._session.providers import AUTO, CPU, CUDA, TENSORRT_RTX, plugins
 from .._wording import explain
 from . import notes, release_faults
@@ -39,12 +39,14 @@ class Question(NamedTuple):
         imports: Modules to import first, as the user's program does.
         device_id: Which GPU.
         driver: If it is static, no GPU is asked for, only that onnxruntime and its libraries load.
+        is_for_install: Where CUDA is out of reach, any onnxruntime that runs will do.
     """
 
     model: str | None = None
     imports: Sequence[str] = ()
     device_id: int = 0
     driver: Driver = cuda.UNCHECKED
+    is_for_install: bool = False
 
 
 class Step(NamedTuple):
@@ -58,6 +60,7 @@ class Verdict(NamedTuple):
     report: Report
     repair: Repair | None = None
     fell_back: bool = False  # onnxruntime took the CPU in place of CUDA, and has logged why.
+    provider: str = ""  # The one that has passed the check, if any has.
 
 
 class _Result(NamedTuple):
@@ -92,7 +95,19 @@ def diagnose(question: Question) -> Iterator[Step | Verdict]:
     yield _verdict_so_far(failed_imports + _diagnosis.errors(setup, driver), setup, driver)
 
     yield Step("importing onnxruntime")
-    setup, errors = _import_and_check(setup, driver)
+    import_error = _try_import(setup)
+    setup = _with_symbols_checked(setup, driver)
+    errors = _diagnosis.build_checks.foreign_module(setup.installation)
+    errors += _diagnosis.errors(setup, driver, import_error=import_error)
+
+    if question.is_for_install:
+        from .._advice import install  # Not at the top: cuda_available() imports this module too.
+
+        if obstacles := install.why_no_cuda(setup.installation, driver):
+            errors = install.errors_without_cuda(setup, import_error)
+            yield from _diagnose_without_cuda(obstacles, errors, question, setup, driver)
+            return
+        errors = install.errors_with_cuda(errors)
 
     provider = CUDA
     if len(errors) == 1 and isinstance(errors[0], OtherBuild):
@@ -117,7 +132,33 @@ def diagnose(question: Question) -> Iterator[Step | Verdict]:
     # This one concerns the import, whatever the build is for.
     if not any(isinstance(error, OldRuntime) for error in errors):
         problems += dll_checks.warnings(setup.installation)
-    yield _final_verdict(problems, result, setup, driver)._replace(fell_back=runs.fell_back)
+    verdict = _final_verdict(problems, result, setup, driver)
+    yield verdict._replace(fell_back=runs.fell_back, provider=provider if result.checks else "")
+
+
+def _diagnose_without_cuda(
+    obstacles: list[Problem],
+    errors: list[Problem],
+    question: Question,
+    setup: Setup,
+    driver: Driver,
+) -> Iterator[Step | Verdict]:
+    """Try the best provider that is left. The obstacles are errors only if a GPU is in sight."""
+    provider = ""
+    result = _Result()
+    if not errors:
+        provider = _best_of_auto()
+        runs = ModelRuns(provider, question.device_id, setup, cuda.UNCHECKED)
+        result = yield from _try_provider(provider, runs, question, setup, driver)
+
+    yield Step("writing the report")
+    findings = explain(obstacles, setup, driver)
+    if not unused_gpu.is_in_sight():
+        findings = [dataclasses.replace(one, severity="warning", fix="") for one in findings]
+    result = result._replace(findings=[*findings, *result.findings])
+    problems = release_faults.telemetry_errors(setup.installation) + errors
+    verdict = _final_verdict(problems, result, setup, driver)
+    yield verdict._replace(provider=provider if result.checks else "")
 
 
 def _import_modules(modules: Sequence[str]) -> Generator[Step, None, list[Problem]]:
@@ -147,23 +188,16 @@ def _load_everything(setup: Setup, driver: Driver) -> Setup:
     return loader.load(setup, driver, choose)
 
 
-def _import_and_check(setup: Setup, driver: Driver) -> tuple[Setup, list[Problem]]:
-    """Import onnxruntime, unless that is known to fail, and check once more.
-
-    The setup comes back too, since a library that lacks a symbol is planned without.
-    """
+def _try_import(setup: Setup) -> str | None:
+    """Import onnxruntime, unless that is known to fail. Returns what it raised, if anything."""
     installation = setup.installation
     if not installation.folder or installation.damage or not setup.can_import:
-        setup = _with_symbols_checked(setup, driver)
-        return setup, _diagnosis.errors(setup, driver)
-
-    import_error = _import_error("onnxruntime")
-    setup = _with_symbols_checked(setup, driver)
-    errors = _diagnosis.errors(setup, driver, import_error=import_error)
-    return setup, _diagnosis.build_checks.foreign_module(installation) + errors
+        return None
+    return _import_error("onnxruntime")
 
 
 def _with_symbols_checked(setup: Setup, driver: Driver) -> Setup:
+    """A library that lacks a symbol is planned without."""
     if faults := symbols.unresolved(setup):
         return find(setup.installation, setup.tensorrt, driver, {**setup.failures, **faults})
     return setup
@@ -174,10 +208,14 @@ def _best_other_provider(setup: Setup, driver: Driver) -> str:
 
     NVIDIA's plugin comes first, unless there is no driver and another provider is offered.
     """
-    best = next(name for name in AUTO if name != CUDA and plugins.is_offered(name))
+    best = _best_of_auto()
     if rtx_packages(setup.installation) and (driver.exists or best == CPU):
         return TENSORRT_RTX
     return best
+
+
+def _best_of_auto() -> str:
+    return next(name for name in AUTO if name != CUDA and plugins.is_offered(name))
 
 
 def _errors_of_other_build(provider: str, setup: Setup) -> list[Problem]:

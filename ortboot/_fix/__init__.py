@@ -1,4 +1,4 @@
-"""`ortboot doctor --fix`: the offer, the consent, the check, and the undo if anything fails.
+"""`doctor --fix` and `install`: the offer, the consent, the check, and the undo if anything fails.
 
 One of the `installers`, or a uv `project`, resolves the change that `_advice` has chosen into an
 `offer`. That is carried out under a `journal`, from which it can be undone.
@@ -7,30 +7,33 @@ One of the `installers`, or a uv `project`, resolves the change that `_advice` h
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from typing import TextIO
 
 from .._advice import commands, owner, placeholder, requirements
 from .._advice.change import CPU_WHEEL, Repair
 from .._report import Report
 from .._system import environment, fix_lock, fix_manifest
-from . import installers
+from . import installers, sizes
+from .dialogue import Dialogue, redact
 from .installers import Installer
 from .journal import Journal, disk, manifest, recovery
 from .journal.writer import paths_of
 from .offer import ConflictError, Offer, RefusalError
 from .project import UvProject
-from .runner import InstallerError, Runner, redact
+from .runner import InstallerError, Runner
 from .signals import SignalGuard, Stopped
+
+__all__ = ["Dialogue", "Fix"]
 
 # Diagnoses the environment. Given True, it leaves out the user's model and imports.
 Examine = Callable[[bool], tuple[Report, Repair | None]]
 
 # Errors that a working set of packages can have too. An earlier error may have hidden them.
-_NOT_OF_PACKAGES = {"provider-inactive", "out-of-memory"}
+_NOT_OF_PACKAGES = {"provider-inactive", "out-of-memory", "gpu-busy"}
 _UNCHANGED = "Nothing was changed."
 _CHECK_WAS_STOPPED = "The last check was stopped."
 _ADD_YES = "To go ahead without a question, add --yes."
@@ -41,25 +44,21 @@ class _FailedCheckError(Exception):
 
 
 class Fix:
-    """One run of `doctor --fix`.
+    """One run of `doctor --fix`, or of `install`.
 
     Args:
         examine: Diagnoses the environment.
-        out: Where the user reads.
-        agrees: Asks the user whether to go ahead.
+        dialogue: Tells the user, and asks.
         command: The call that runs this fix again.
 
     Attributes:
-        shown: The report that the user has seen, if any.
+        shown: The report whose causes the user has seen, if any.
     """
 
-    def __init__(
-        self, examine: Examine, out: TextIO, agrees: Callable[[], bool], command: str
-    ) -> None:
+    def __init__(self, examine: Examine, dialogue: Dialogue, command: str) -> None:
         self.shown: Report | None = None
         self._examine = examine
-        self._out = out
-        self._agrees = agrees
+        self._dialogue = dialogue
         self._command = command
         self._journal = Journal()
         self._signals = SignalGuard()
@@ -83,11 +82,11 @@ class Fix:
                 except RefusalError as refusal:
                     return self._report(), str(refusal)
 
-            report, repair = self._examine(False)
-            self._say(f"{report}\n")
-            self.shown = report
+            report, repair = self._diagnose(plain=False)
             if not repair:
                 return report, f"No change of packages is called for. {done}"
+            self._dialogue.show_causes(_without_our_own_fix(report, repair))
+            self.shown = report
 
             with self._signals.holding_back():
                 try:
@@ -96,7 +95,7 @@ class Fix:
                     return report, f"{done} {refusal}"
                 report, outcome = self._carry_out(installer, offer, runner, report, repair)
             if self._journal.left_by:
-                self._say(self._what_is_left())
+                self._dialogue.say(self._what_is_left())
             return report, outcome
 
     def _recover(self) -> str:
@@ -104,7 +103,7 @@ class Fix:
         journal = self._journal
         had_changes = journal.has_changes()
         is_readable = self._announce_recovery()
-        if not self._agrees():
+        if not self._dialogue.agrees():
             raise RefusalError(f"{_UNCHANGED} {_ADD_YES}")
 
         try:
@@ -129,7 +128,7 @@ class Fix:
     def _announce_recovery(self) -> bool:
         """Say what is about to happen. Returns whether the manifest, if any, can be read."""
         if not self._journal.has_changes():  # It had changed nothing yet, or had done all.
-            self._say(
+            self._dialogue.say(
                 "An earlier fix was cut off, and left nothing to put back.\n"
                 f"First, {self._journal.folder} is deleted."
             )
@@ -139,12 +138,12 @@ class Fix:
         except fix_manifest.LaterError:
             raise RefusalError(f"{_UNCHANGED} Upgrade ortboot, and run this again.") from None
         except fix_manifest.UnreadableError:
-            self._say(
+            self._dialogue.say(
                 "An earlier fix was cut off, and its manifest cannot be read, so nothing can be "
                 f"put back.\nFirst, {self._journal.folder} is deleted."
             )
             return False
-        self._say(
+        self._dialogue.say(
             "An earlier fix was cut off. First, what it had changed is put back, unless you have "
             "changed it since."
         )
@@ -169,21 +168,23 @@ class Fix:
             with self._signals.stoppable():
                 installer = _installer_for(repair)
                 self._journal.begin()
-                runner = Runner(self._journal.new_workspace(), self._out, lock_file)
+                runner = Runner(self._journal.new_workspace(), self._dialogue, lock_file)
                 installed = requirements.distributions()
-                offer = _best_offer(installer, repair, runner)
-                _check_places(offer)
-                _check_that_nothing_is_in_use(offer)
+                with self._dialogue.progress.doing("Asking the installer"):
+                    offer = _best_offer(installer, repair, runner)
+                    _check_places(offer)
+                    _check_that_nothing_is_in_use(offer)
+                    _note_download_size(offer, installer, runner)
 
-                self._say(str(offer))
-                if not self._agrees():
+                self._dialogue.say(str(offer))
+                if not self._dialogue.agrees():
                     raise RefusalError(_ADD_YES)
                 _check_that_nothing_moved(offer, installed)
                 return installer, offer, runner
         except BaseException as error:
             self._journal.close()
             if isinstance(error, InstallerError):
-                self._say(error.words)
+                self._dialogue.quote(error.words)
                 raise RefusalError(
                     "The installer could not resolve the change: see above."
                 ) from None
@@ -199,7 +200,8 @@ class Fix:
         try:
             with self._signals.stoppable():
                 unmet = _unmet_pins()
-                installer.carry_out(offer, runner, self._journal)
+                with self._dialogue.progress.doing("Installing"):
+                    installer.carry_out(offer, runner, self._journal)
                 checked = self._check_result(before, repair, unmet)
         except Stopped as stop:
             return self._undo(f"That was stopped ({stop}).", offer, before)
@@ -208,7 +210,8 @@ class Fix:
                 print(redact(error.words), file=sys.stderr)
             return self._undo(f"That failed ({error}).", offer, before)
 
-        self._journal.commit()
+        with self._dialogue.progress.doing("Installing"):
+            self._journal.commit()
         after = self._undisturbed_report()
         if not after:
             return checked, f"The packages were changed. {_CHECK_WAS_STOPPED}"
@@ -221,9 +224,11 @@ class Fix:
             raise _FailedCheckError(f"{package} would be left without the {required} that it needs")
 
         may_remain = {finding.code for finding in before.findings} - repair.codes
-        report, _ = self._examine(True)
+        report, further = self._diagnose(plain=True)
         for finding in report.findings:
             if finding.severity == "error" and finding.code not in may_remain | _NOT_OF_PACKAGES:
+                # No check after the undo can tell this.
+                self._dialogue.show_causes(_without_our_own_fix(report, further))
                 cause = finding.message.splitlines()[0]
                 raise _FailedCheckError(f"the result had a fault: {cause}")
         return report
@@ -263,13 +268,19 @@ class Fix:
                     break
                 except BlockingIOError:
                     if not has_waited:
-                        self._say("Another fix is at work in this environment. Waiting for it.")
+                        self._dialogue.say(
+                            "Another fix is at work in this environment. Waiting for it."
+                        )
                     has_waited = True
                     time.sleep(0.2)
             yield lock_file
 
+    def _diagnose(self, *, plain: bool) -> tuple[Report, Repair | None]:
+        with self._dialogue.progress.doing("Checking"):
+            return self._examine(plain)
+
     def _report(self) -> Report:
-        report, _ = self._examine(False)
+        report, _ = self._diagnose(plain=False)
         return report
 
     def _undisturbed_report(self) -> Report | None:
@@ -280,8 +291,23 @@ class Fix:
             return None
         return report
 
-    def _say(self, text: str) -> None:
-        print(redact(text), file=self._out, flush=True)
+
+def _without_our_own_fix(report: Report, repair: Repair | None) -> Report:
+    """The offer takes its place, unless the change is for the user to make, as it is printed."""
+    if not repair or owner.is_temporary() or owner.project_tool():
+        return report
+    findings = []
+    for finding in report.findings:
+        if finding.code in repair.codes:
+            finding = dataclasses.replace(finding, fix="")
+        findings.append(finding)
+    return dataclasses.replace(report, findings=tuple(findings))
+
+
+def _note_download_size(offer: Offer, installer: Installer, runner: Runner) -> None:
+    with contextlib.suppress(Exception):  # Whatever keeps it from being known, the fix goes on.
+        if sentence := sizes.sentence(installer.download_sizes(offer, runner), offer.to_install):
+            offer.notes.insert(0, sentence)
 
 
 def _installer_for(repair: Repair) -> Installer:
@@ -332,7 +358,7 @@ def _best_offer(installer: Installer, repair: Repair, runner: Runner) -> Offer:
             failures.append(error)
         else:
             if change != repair.changes[0]:
-                offer.notes.insert(0, f"That is not the change printed above: {_why_not(failures)}")
+                offer.notes.insert(0, f"That is not the first choice: {_why_not(failures)}")
             return offer
 
     for failure in failures:

@@ -51,7 +51,8 @@ class FileEdit(NamedTuple):
         old = self.before.decode("utf-8-sig").splitlines()
         new = self.after.decode("utf-8-sig").splitlines()
         name = str(self.path)
-        return "\n".join(difflib.unified_diff(old, new, name, name, lineterm=""))
+        lines = difflib.unified_diff(old, new, name, name, lineterm="")
+        return "\n".join(f"  {line}" for line in lines)
 
 
 @dataclass

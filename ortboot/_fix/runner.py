@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -11,10 +10,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from .._system import shell
+from .dialogue import Dialogue
 
 Command = Sequence[str | Path]
 Variables = Mapping[str, str | None]  # Changes to the environment. None unsets a variable.
+_NO_PROGRESS_BARS = {"PIP_PROGRESS_BAR": "off", "UV_NO_PROGRESS": "1"}
 
 
 class Answer(NamedTuple):
@@ -44,25 +44,29 @@ class Runner:
 
     Args:
         scratch: A folder that is deleted after the fix.
-        out: Where the user reads.
+        dialogue: Where the user reads.
         lock: The open file that holds the fix's lock. An installer inherits it, so that if we are
             killed, the next fix waits until the installer has ended too.
     """
 
-    def __init__(self, scratch: Path, out: TextIO, lock: int) -> None:
+    def __init__(self, scratch: Path, dialogue: Dialogue, lock: int) -> None:
         self.scratch = scratch
-        self._out = out
+        self._dialogue = dialogue
         self._lock = lock
 
     def say(self, text: str) -> None:
-        print(redact(text), file=self._out, flush=True)
+        self._dialogue.say(text)
 
     def new_folder(self, prefix: str) -> Path:
         return Path(tempfile.mkdtemp(prefix=f"{prefix}-", dir=self.scratch))
 
     def run(self, command: Command, variables: Variables | None = None) -> None:
         """Run a command while the user watches."""
-        with self._start(command, variables, stdout=self._out, stderr=None) as process:
+        out = self._dialogue.out
+        with (
+            self._dialogue.progress.paused(),
+            self._start(command, variables, out, None) as process,
+        ):
             _wait_or_kill(process)
         _check(process)
 
@@ -71,7 +75,8 @@ class Runner:
 
         A Ctrl-C reaches it from the terminal, as it reaches us.
         """
-        with self._start(command, None, stdout=self._out, stderr=None) as process:
+        out = self._dialogue.out
+        with self._dialogue.progress.paused(), self._start(command, None, out, None) as process:
             try:
                 process.wait()
             finally:  # Only the first signal interrupts a fix.
@@ -85,13 +90,32 @@ class Runner:
 
         A terminal gets that at once, with its progress bars. A log gets it with no secrets.
         """
-        is_live = show_progress and self._out.isatty()
-        stdout = self._out if is_live else subprocess.PIPE
-        with self._start(command, variables, stdout=stdout, stderr=subprocess.PIPE) as process:
-            answer = _wait_or_kill(process)
+        progress = self._dialogue.progress
+        if show_progress and progress.is_shown:
+            with progress.paused():
+                return self._answer(command, variables, self._dialogue.out)
+
+        answer = self._answer(command, variables, subprocess.PIPE)
+        if show_progress:
+            self._dialogue.quote(answer.stdout.rstrip())
+        return answer
+
+    def ask_within(
+        self, seconds: float, command: Command, variables: Variables | None = None
+    ) -> Answer:
+        """As `ask`, but after that long it stops the command, and raises TimeoutExpired."""
+        return self._answer(command, variables, subprocess.PIPE, seconds)
+
+    def _answer(
+        self,
+        command: Command,
+        variables: Variables | None,
+        stdout: TextIO | int,
+        seconds: float | None = None,
+    ) -> Answer:
+        with self._start(command, variables, stdout, subprocess.PIPE) as process:
+            answer = _wait_or_kill(process, seconds)
         _check(process, f"{answer.stdout}\n{answer.stderr}".strip())
-        if show_progress and not is_live:
-            self.say(answer.stdout.rstrip())
         return answer
 
     def _start(
@@ -105,6 +129,8 @@ class Runner:
         # uv writes UTF-8. pip would take Windows's code page, which not every path fits.
         encoding = {"PYTHONIOENCODING": "utf-8:surrogateescape"}
         merged = {**os.environ, **temporary, **encoding, **(variables or {})}
+        if not self._dialogue.progress.is_shown:
+            merged |= _NO_PROGRESS_BARS
         return subprocess.Popen(
             command,
             env={name: value for name, value in merged.items() if value is not None},
@@ -117,18 +143,10 @@ class Runner:
         )
 
 
-def redact(text: str) -> str:
-    """Take the home folder out of a text, and from each URL all that can hold a secret."""
-    text = re.sub(r"(?<=://)[^/\s]+@", "****@", text)
-    text = re.sub(r"(://[^/\s]+/t/)[^/\s]+", r"\1****", text)  # conda's tokens.
-    text = re.sub(r"""(://[^\s"'?]+\?)[^\s"']+""", r"\1****", text)  # A signed URL's query.
-    return shell.redact(text)
-
-
-def _wait_or_kill(process: subprocess.Popen[str]) -> Answer:
+def _wait_or_kill(process: subprocess.Popen[str], seconds: float | None = None) -> Answer:
     """If we are stopped, so is the installer. It has written only to the scratch folder."""
     try:
-        stdout, stderr = process.communicate()
+        stdout, stderr = process.communicate(timeout=seconds)
     except BaseException:
         process.kill()
         raise

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .. import _diagnosis, _process
+from .. import _diagnosis, _process, _terminal
 from .._diagnosis.problems import Problem
 from .._gpu import driver as cuda
 from .._gpu.driver import UNCHECKED, Driver
 from .._locate import Setup, TensorRT, find
 from .._locate.installation import read_installation
-from .._report import Finding, render
+from .._report import Finding, details, render
+
+_LONGEST_ERROR_NAME = len("ortboot._errors.NameUnavailableError: ")  # As a traceback leads with it.
 
 
 def explain(
@@ -38,4 +40,5 @@ def explain_import(failure: BaseException) -> str:
     causes = _diagnosis.causes_of_import_error(
         setup, driver, f"{type(failure).__name__}: {failure}"
     )
-    return render(explain(causes, setup, driver)) or str(failure)
+    found = explain(causes, setup, driver)
+    return _terminal.wrap(render(found), details(found), _LONGEST_ERROR_NAME) or str(failure)

@@ -32,7 +32,7 @@ def test_the_fix_brings_directml(tmp_path, build):
     env.variables.update(PIP_NO_INDEX="1", PIP_FIND_LINKS=env.name(house))
 
     done = env.run("-m", "ortboot", "doctor", "--fix", "--yes", "--json")
-    assert "[other-gpu]" in done.stderr and "The packages were changed" in done.stderr, done.stderr
+    assert "has no CUDA" in done.stderr and "The packages were changed" in done.stderr, done.stderr
     assert codes(json.loads(done.stdout)) == ["provider-inactive"]
     assert env.run("-c", OFFERED).stdout.strip() == "DmlExecutionProvider"
     assert len(list(env.site.glob("onnxruntime*.dist-info"))) == 1

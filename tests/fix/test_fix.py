@@ -98,15 +98,16 @@ def snapshot(machine):
 @pip_in_ci_too
 @pytest.mark.quick
 def test_it_fixes_with_the_right_installer(broken):
+    (finding,) = broken.doctor("--static")["findings"]
     done = broken.cli(*FIX, "--json")
     assert done.returncode == 0 and json.loads(done.stdout)["ok"], done.stderr
-    shown = shlex.split(done.stderr.partition("by hand:\n")[2].splitlines()[0])
+    shown = shlex.split(pasted(finding["fix"])[0])
     assert os.path.basename(shown[0]) == {"pip": "python", "uv": "uv"}[broken.installer]
     assert done.stderr.endswith("A new check finds the environment OK.\n")
     assert broken.preload()["links"] and not list(broken.site.glob(".ortboot*"))
 
 
-def test_the_printed_fix_is_the_one_that_is_made_and_it_works_when_pasted(broken):
+def test_the_printed_fix_is_the_one_that_is_offered_and_it_works_when_pasted(broken):
     broken.package("onnxruntime", "1.26.0")  # A warning, beside the error.
     (finding,) = broken.doctor("--static")["findings"]
     report, _, offer = broken.cli("doctor", "--static", "--fix").stdout.partition("To change in")
@@ -115,7 +116,7 @@ def test_the_printed_fix_is_the_one_that_is_made_and_it_works_when_pasted(broken
         ["reinstall", "nvidia-cufft-cu12", "11.12.0"],
         ["reinstall", "onnxruntime-gpu", "1.26.0"],
     ]
-    assert report.count(finding["fix"]) == 1 and "pip install" not in offer
+    assert finding["message"] in report and "Fix" not in report and "pip install" not in offer
     assert "either `ortboot doctor --static --fix`" in finding["fix"]
     assert "or by hand" in finding["fix"]
     shell(broken, pasted(finding["fix"]))

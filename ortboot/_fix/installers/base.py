@@ -34,6 +34,10 @@ class Installer(abc.ABC):
         """
 
     @abc.abstractmethod
+    def download_sizes(self, offer: Offer, runner: Runner) -> dict[str, int]:
+        """The bytes to fetch for each package of the last offer, where known. It may raise."""
+
+    @abc.abstractmethod
     def carry_out(self, offer: Offer, runner: Runner, journal: Journal) -> None:
         """Do what the offer says."""
 

@@ -17,10 +17,12 @@ from .base import Installer, check_pins, pins_of_extras, pins_to_keep
 class Conda(Installer):
     def __init__(self) -> None:
         self._agreed: list[str] = []  # The command whose plan the offer shows.
+        self._fetched: list[dict[str, Any]] = []  # The packages that it lacks in its cache.
 
     def offer(self, change: PackageChange, runner: Runner) -> Offer:
         self._agreed = conda_install(change, _channel_options(runner))
         actions = _ask([*self._agreed, "--dry-run"], runner).get("actions") or {}
+        self._fetched = actions.get("FETCH", [])
         old = _builds(actions.get("UNLINK", []))
         new = _builds(actions.get("LINK", []))
 
@@ -33,6 +35,10 @@ class Conda(Installer):
 
         steps = [Step(name, old.get(name), new.get(name)) for name in sorted({*old, *new})]
         return Offer(change, steps)
+
+    def download_sizes(self, offer: Offer, runner: Runner) -> dict[str, int]:
+        fetched = {record["name"]: int(record["size"]) for record in self._fetched}
+        return dict.fromkeys(offer.to_install, 0) | fetched
 
     def carry_out(self, offer: Offer, runner: Runner, journal: Journal) -> None:
         runner.run_to_its_end(self._agreed)

@@ -20,6 +20,7 @@ from ..._advice import commands, owner, placeholder, requirements
 from ..._advice.change import CPU_WHEEL
 from ..._system.files import numbers
 from ..._system.packages import normalise
+from .. import sizes
 from ..offer import Offer, RefusalError, Step
 from ..runner import Runner, Variables
 from ..staging import Stage
@@ -57,6 +58,22 @@ runpy.run_module("pip", run_name="__main__", alter_sys=True)
 # With this, pip's temporary folders stay. They lie in our scratch folder, and hold the wheels that
 # a dry run has downloaded, which need not be downloaded again.
 _KEEP_DOWNLOADS = "shutil.rmtree = lambda *arguments, **keywords: None"
+# pip's report has no sizes. This asks the server for each, through the session that `pip install`
+# would have, with the user's proxy, certificates and passwords. That is no public part of pip.
+_SIZES = """\
+import json, sys
+sys.path[:] = filter(None, [sys.argv.pop(1), *sys.path])
+from concurrent.futures import ThreadPoolExecutor
+from pip._internal.commands import create_command
+install = create_command("install")
+options, _ = install.parse_args(["--no-input", "--retries=0"])
+session = install._build_session(options)
+def size(url):
+    answer = session.head(url, allow_redirects=True, headers={"Accept-Encoding": "identity"})
+    return int(answer.headers.get("Content-Length", 0)) if answer.ok else 0
+with open(sys.argv[1]) as file:
+    print(json.dumps(list(ThreadPoolExecutor(16).map(size, json.load(file)))))
+"""
 
 
 class _Program(NamedTuple):
@@ -66,7 +83,10 @@ class _Program(NamedTuple):
     folder: Path | None  # What to put on its path, if it is not the environment's own.
 
     def command(self, prelude: str = "") -> list[str]:
-        return [*commands.python(), "-c", _PIP.format(prelude=prelude), str(self.folder or "")]
+        return self.script(_PIP.format(prelude=prelude))
+
+    def script(self, source: str) -> list[str]:
+        return [*commands.python(), "-c", source, str(self.folder or "")]
 
     def install(self) -> list[str]:
         """The arguments that start an install for this Python, whichever the settings name."""
@@ -81,6 +101,7 @@ class Pip(WheelInstaller):
         super().__init__()
         self._program: _Program | None = None
         self._downloads: dict[tuple[str, str], Path] = {}  # By name and version.
+        self._urls: dict[tuple[str, str], str] = {}  # Likewise, for the others.
 
     def _dry_run(self, asked: Sequence[str], constraints: Path, runner: Runner) -> dict[str, str]:
         program = self._program or self._prepare(runner)
@@ -96,10 +117,33 @@ class Pip(WheelInstaller):
         for item in json.loads(report.read_bytes())["install"]:
             name = normalise(item["metadata"]["name"])
             versions[name] = item["metadata"]["version"]
-            file_name = os.path.basename(unquote(urlsplit(item["download_info"]["url"]).path))
+            url = item["download_info"]["url"]
+            file_name = os.path.basename(unquote(urlsplit(url).path))
             if file_name in wheels:
                 self._downloads[name, versions[name]] = wheels[file_name]
+            else:
+                self._urls[name, versions[name]] = url
         return versions
+
+    def download_sizes(self, offer: Offer, runner: Runner) -> dict[str, int]:
+        found = {}
+        urls = {}
+        for name, version in offer.to_install.items():
+            url = self._urls.get((name, version), "")  # A reinstall has had no dry run.
+            if (name, version) in self._downloads:
+                found[name] = self._downloads[name, version].stat().st_size
+            elif url.startswith("file:"):
+                found[name] = 0
+            elif url.startswith(("http:", "https:")):
+                urls[name] = url
+        if not urls or not self._program:
+            return found
+
+        listed = runner.new_folder("sizes") / "urls.json"  # Others can read a command line.
+        listed.write_text(json.dumps(list(urls.values())))
+        command = [*self._program.script(_SIZES), str(listed)]
+        answers = json.loads(runner.ask_within(sizes.TIME_LIMIT, command, _OVERRIDES).stdout)
+        return found | {name: size for name, size in zip(urls, answers, strict=True) if size}
 
     def _unpack(self, offer: Offer, runner: Runner) -> list[Stage]:
         program = self._program or self._prepare(runner)

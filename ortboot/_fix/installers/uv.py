@@ -9,12 +9,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import tomlkit
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from ..._advice import owner, placeholder
 from ..._advice.change import PackageChange
 from ..._advice.commands import uv_pip
 from ..._system.packages import normalise
+from .. import sizes
 from ..offer import Offer, RefusalError, Step
 from ..runner import Runner
 from ..staging import Stage
@@ -34,7 +36,7 @@ class Uv(WheelInstaller):
         # The option replaces the user's own variable. Some releases split a path at its spaces.
         for file in (*os.environ.get("UV_CONSTRAINT", "").split(), constraints.as_uri()):
             options += ["--constraint", file]
-        done = runner.ask([*self._install(runner), *options, *asked])
+        done = runner.ask([*self._command("install", runner), *options, *asked])
 
         versions = {}
         for name, version in re.findall(r"(?m)^ \+ ([\w.-]+)==(\S+)", done.stderr):
@@ -43,16 +45,28 @@ class Uv(WheelInstaller):
             versions[normalise(name)] = _version_at(url)
         return versions
 
+    def download_sizes(self, offer: Offer, runner: Runner) -> dict[str, int]:
+        """A dry run tells none. A lock of the same packages has those that the index states."""
+        folder = runner.new_folder("sizes")
+        wanted = folder / "wanted.txt"
+        lock = folder / "pylock.toml"
+        wanted.write_text("".join(f"{name}=={pin}\n" for name, pin in offer.to_install.items()))
+
+        options = ["--no-deps", "--output-file", str(lock), str(wanted)]
+        runner.ask_within(sizes.TIME_LIMIT, [*self._command("compile", runner), *options])
+        entries = tomlkit.parse(lock.read_bytes()).unwrap()["packages"]
+        return sizes.in_lock(entries, offer.to_install)
+
     def _unpack(self, offer: Offer, runner: Runner) -> list[Stage]:
         target = runner.new_folder("site")
         wheels = [f"{name}=={version}" for name, version in offer.to_install.items()]
         options = ["--no-deps", "--target", str(target), *cache_options(offer.change)]
-        runner.run([*self._install(runner), *options, *wheels])
+        runner.run([*self._command("install", runner), *options, *wheels])
         return [Stage(target, target)]
 
-    def _install(self, runner: Runner) -> list[str]:
+    def _command(self, verb: str, runner: Runner) -> list[str]:
         """The start of a command that fetches from where the user's own uv would."""
-        command = uv_pip(self._program, "install")
+        command = uv_pip(self._program, verb)
         if owner.is_uv_tool():
             command += uv_tool.options(runner)
         return command

@@ -34,6 +34,7 @@ def check(
             if old == new:
                 continue
             _check_that_a_build_is_left(old, new, selection, place, change)
+            _check_that_the_cpu_wheel_joins_no_build(old, new, selection)
             _check_sources(old, new)
 
             may_move = related
@@ -72,6 +73,17 @@ def _check_that_a_build_is_left(
         f'If it may have {build} too, add "{build}; {marker}" to it, run `uv lock`, and run this '
         f"again.\nOr {_USE_EXTRAS}"
     )
+
+
+def _check_that_the_cpu_wheel_joins_no_build(
+    old: Packages, new: Packages, selection: Selection
+) -> None:
+    others = sorted(BUILD_NAMES.intersection(new) - {CPU_WHEEL})
+    if others and CPU_WHEEL in new and CPU_WHEEL not in old:
+        raise RefusalError(
+            f"The project has {others[0]} in {selection}, which the CPU wheel would overwrite. "
+            f"Sync that, or {_USE_EXTRAS}"
+        )
 
 
 def _has_build(packages: Packages, place: Platform) -> bool:

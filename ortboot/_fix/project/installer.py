@@ -13,7 +13,7 @@ from ..._advice import commands, requirements
 from ..._advice.change import CPU_WHEEL, GPU_WHEEL, PackageChange
 from ..._system.files import dotted, numbers
 from ..._system.programs import python_command
-from .. import staging
+from .. import sizes, staging
 from ..installers.base import Installer, check_pins, pins_to_keep
 from ..installers.uv import cache_options
 from ..journal import Journal
@@ -88,6 +88,10 @@ class UvProject(Installer):
             except ConflictError as error:
                 conflict = error
         raise conflict
+
+    def download_sizes(self, offer: Offer, runner: Runner) -> dict[str, int]:
+        (content,) = (edit.after for edit in offer.edits if edit.path == self._lock_path)
+        return sizes.in_lock(self._read_lock(content).entries(), offer.to_install)
 
     def carry_out(self, offer: Offer, runner: Runner, journal: Journal) -> None:
         journal.edit(self._folder, [edit for edit in offer.edits if edit.after != edit.before])

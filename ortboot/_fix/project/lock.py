@@ -136,6 +136,10 @@ class Lock:
             dependencies = extras[selection.name]
         return {dependency["name"] for dependency in dependencies}
 
+    def entries(self) -> list[_Entry]:
+        """Each package's table."""
+        return list(self._table.get("package", []))
+
     def names(self) -> list[str]:
         return list(self._entries)
 

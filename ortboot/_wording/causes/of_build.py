@@ -44,7 +44,8 @@ def _not_installed(problem: problems.NotInstalled, setup: Setup, driver: Driver)
 
     advice = Advice(
         "for that package, install its makers' own CUDA build. If your own code "
-        "imports onnxruntime, install ortboot's cu12 or cu13 extra."
+        "imports onnxruntime:",
+        "ortboot install",
     )
     return Words(lines("onnxruntime is not installed.", *_private_copies()), advice)
 
@@ -74,6 +75,20 @@ def _cpu_wheel_unusable(problem: problems.CpuWheelUnusable, setup: Setup, driver
     return Words(
         words.message, Advice("install it again:", *fixes.to_reinstall(setup.installation))
     )
+
+
+@word.register
+def _to_install(problem: problems.ToInstall, setup: Setup, driver: Driver) -> Words:
+    return _not_installed(problems.NotInstalled(), setup, driver)
+
+
+@word.register
+def _to_reinstall(problem: problems.ToReinstall, setup: Setup, driver: Driver) -> Words:
+    if problem.error is not None:
+        return _import_failed(problems.ImportFailed(error=problem.error), setup, driver)
+    if setup.installation.damage:
+        return _damaged(problems.Damaged(), setup, driver)
+    return _numpy_too_new(problems.NumpyTooNew(), setup, driver)
 
 
 @word.register

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
+from ..._advice import dead_ends, releases
 from ..._advice.change import Advice
 from ..._diagnosis import problems
 from ..._gpu import described
@@ -51,11 +52,15 @@ def _no_driver(problem: problems.NoDriver, setup: Setup, driver: Driver) -> Word
             "NVIDIA's kernel module is loaded, but the driver's libcuda.so.1 is not installed.",
             Advice("install the driver's CUDA library. On Debian:", "sudo apt install libcuda1"),
         )
+    message = "There is no NVIDIA driver, and no NVIDIA GPU was found on this machine."
+    install = "if it has one, install the driver"
+    if host.has_nvidia_card():
+        message = "There is no NVIDIA driver for this machine's NVIDIA card."
+        install = "install the driver"
     return Words(
-        "There is no NVIDIA driver on this machine.",
+        message,
         Advice(
-            "if it has an NVIDIA GPU, install the driver from https://www.nvidia.com/drivers. "
-            "To run on the CPU instead:",
+            f"{install} from https://www.nvidia.com/drivers. To run on the CPU instead:",
             "ortboot.session(model, allow_cpu=True)",
         ),
     )
@@ -218,6 +223,14 @@ def _no_kernels(problem: problems.NoKernels, setup: Setup, driver: Driver) -> Wo
     lead = f"{_library(problem.cudnn, setup)} has no kernels for {driver.gpu}."
     kernels = dict.fromkeys(map(str, problem.kernels))
     return Words(lines(lead, f"it has {', '.join(kernels)}"))
+
+
+@word.register
+def _no_build_suits(problem: problems.NoBuildSuits, setup: Setup, driver: Driver) -> Words:
+    return Words(
+        f"No release of onnxruntime-gpu runs here on {driver.gpu}. The driver is {driver}.",
+        dead_ends.no_release(releases.this_machine(), driver, broken=()),
+    )
 
 
 @word.register
