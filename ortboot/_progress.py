@@ -44,9 +44,13 @@ class Progress:
 
     def _show(self, text: str) -> None:
         self._doing = text
-        if self._spinner:
-            self._spinner.stop()
-            self._spinner = None
+        with contextlib.suppress(OSError):  # The terminal is closed. A fix must still finish.
+            self._replace_spinner(text)
+
+    def _replace_spinner(self, text: str) -> None:
+        old, self._spinner = self._spinner, None
+        if old:
+            old.stop()
         if text and self.is_shown:
             from rich.console import Console  # Not at the top: only a terminal needs it.
 

@@ -2,11 +2,13 @@
 
 import re
 import textwrap
+import typing
 
 import pytest
 from machine import CONV, PROJECT, put, write
 
 from ortboot._diagnosis.problems import Problem
+from ortboot._report import Code
 
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/**/*.md")), PROJECT / "CONTRIBUTING.md"]
 TEXTS = {page: page.read_text("utf-8") for page in PAGES}
@@ -57,4 +59,4 @@ def test_links_lead_somewhere(page):
 def test_every_finding_code_is_listed():
     made = {problem.code for problem in Problem.__subclasses__()}
     listed = re.findall(r"(?m)^\| `([a-z-]+)` \|", TEXTS[PROJECT / "docs/troubleshooting.md"])
-    assert made == set(listed)
+    assert made == set(listed) == set(typing.get_args(Code))

@@ -233,11 +233,13 @@ def test_mypy_accepts_both_kinds_of_name_and_flags_a_misspelt_one(machine):
         "import ortboot as ort\nort.InferenceSession('m'); ort.session('m')\n"
         "reveal_type(ort.preload().ok); ort.__version__\n"
         "ort.InferenceSesion\n"
-        "ort.sesion\n",
+        "ort.sesion\n"
+        "ort.preload().findings[0].code in ('cpu-build', 'no-device')\n"
+        "ort.preload().findings[0].code == 'cpu-biuld'\n",
     )
     machine.env["MYPYPATH"] = str(PROJECT)
     done = machine.start("-m", "mypy", "--strict", "--follow-imports=silent", program)
-    assert re.findall(r":(\d+): error", done.stdout) == ["4", "5"], done.stdout
+    assert re.findall(r":(\d+): error", done.stdout) == ["4", "5", "7"], done.stdout
     assert 'bool"' in done.stdout
 
 

@@ -57,7 +57,7 @@ def _what_next(report: Report, provider: str, driver: Driver) -> Iterator[str]:
     lacks_a_gpu = remarks or any(finding.code in NO_GPU for finding in report.findings)
     if lacks_a_gpu and provider in (CPU, ""):
         yield " ".join([*remarks, _ANOTHER_MACHINE])
-    if provider:
+    if provider and (report.ok or provider != CUDA):
         yield _what_to_call(report, provider, driver)
 
 

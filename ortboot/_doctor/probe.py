@@ -144,6 +144,7 @@ def _diagnose_without_cuda(
     driver: Driver,
 ) -> Iterator[Step | Verdict]:
     """Try the best provider that is left. The obstacles are errors only if a GPU is in sight."""
+    errors = release_faults.telemetry_errors(setup.installation) + errors
     provider = ""
     result = _Result()
     if not errors:
@@ -156,7 +157,7 @@ def _diagnose_without_cuda(
     if not unused_gpu.is_in_sight():
         findings = [dataclasses.replace(one, severity="warning", fix="") for one in findings]
     result = result._replace(findings=[*findings, *result.findings])
-    problems = release_faults.telemetry_errors(setup.installation) + errors
+    problems = errors or dll_checks.warnings(setup.installation)
     verdict = _final_verdict(problems, result, setup, driver)
     yield verdict._replace(provider=provider if result.checks else "")
 

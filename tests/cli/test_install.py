@@ -7,6 +7,7 @@ For more drawn machines than CI has time for:
 
 import importlib.metadata
 import os
+import subprocess
 
 import installable
 import pytest
@@ -67,6 +68,12 @@ def provider_of_the_last_lines(box, output):
     done = box.start("-c", f"{code}; print(sess.get_providers()[0])", cwd=box.folder)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def with_rich(box):
+    for package in ("rich", "markdown_it", "mdurl", "pygments"):
+        (box.lent / package).symlink_to(installable.folder_of(package))
+    return box
 
 
 def put_a_card_on_the_bus(box):
@@ -273,10 +280,24 @@ def test_a_result_that_fails_the_check_is_undone(new_box, libraries, tmp_path):
 
 
 @linux
+@exhaustive
+def test_a_terminal_that_is_closed_meanwhile_leaves_nothing_half_done(new_box):
+    box = with_rich(new_box())
+    ours, theirs = os.openpty()
+    command = [box.python, "-m", "ortboot", "install", "--yes"]
+    variables = {**box.environment(), "TERM": "xterm"}
+    with subprocess.Popen(command, env=variables, cwd=box.cwd, stdout=theirs, stderr=theirs):
+        os.close(theirs)
+        seen = b""
+        while b"Checking" not in seen.partition(b"Installed ")[2]:
+            seen += os.read(ours, 4096)
+        os.close(ours)
+    assert set(installed(box)) == {CPU, "numpy"} and not (box.site / ".ortboot-fix").exists()
+
+
+@linux
 def test_on_a_terminal_it_asks_shows_progress_and_ends_on_one_screen(new_box):
-    box = new_box().driver()
-    for package in ("rich", "markdown_it", "mdurl", "pygments"):
-        (box.lent / package).symlink_to(installable.folder_of(package))
+    box = with_rich(new_box().driver())
     assert box.cli("install").returncode == 1  # With no terminal, the answer is no.
 
     screen = terminal.cli(box, "install", keys="n\n")

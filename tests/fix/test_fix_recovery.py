@@ -230,7 +230,7 @@ sys.exit(ortboot._cli.main({FIX}))"""
     done = box.start("-c", code)
     assert done.returncode == 130 and box.build() == build
     assert done.stdout.endswith(f"{outcome} The last check was stopped.\n"), done.stdout
-    assert done.stdout.count("NOT OK") == 1  # The report that the fix began with.
+    assert "NOT OK" not in done.stdout
 
 
 def test_the_copy_of_a_private_project_file_is_private(project):
