@@ -7,6 +7,7 @@ For more drawn machines than CI has time for:
 
 import importlib.metadata
 import os
+import platform
 import subprocess
 
 import installable
@@ -250,7 +251,7 @@ def test_where_a_fix_only_prints_an_edit_so_does_it(new_box, gpu, command):
 @exhaustive
 @pytest.mark.parametrize("gpu", [False, True])
 def test_in_a_uv_project_it_lasts(new_box, gpu):
-    box = new_box().project([], python=">=3.11,<3.12")
+    box = new_box().project([], python=f"=={platform.python_version()}")
     if gpu:
         box.driver()
     install(box)

@@ -11,11 +11,11 @@ import zipfile
 import pytest
 import sandbox
 from machine import write
-from sandbox import FIX, GPU, libraries_of
+from sandbox import FIX, GPU, libraries_of, needs_cuda_13
 
 from ortboot._fix import sizes
 
-pytestmark = [pytest.mark.linux, pytest.mark.slow]
+pytestmark = [pytest.mark.linux, pytest.mark.slow, needs_cuda_13]
 exhaustive = pytest.mark.exhaustive
 CUFFT = "nvidia-cufft-cu12"
 SENTENCE = "The download is 3 MB, less what the installer has already."

@@ -61,8 +61,9 @@ _KEEP_DOWNLOADS = "shutil.rmtree = lambda *arguments, **keywords: None"
 # pip's report has no sizes. This asks the server for each, through the session that `pip install`
 # would have, with the user's proxy, certificates and passwords. That is no public part of pip.
 _SIZES = """\
-import json, sys
+import sys
 sys.path[:] = filter(None, [sys.argv.pop(1), *sys.path])
+import json
 from concurrent.futures import ThreadPoolExecutor
 from pip._internal.commands import create_command
 install = create_command("install")
