@@ -71,7 +71,7 @@ def session(
     except ImportError as error:
         raise CannotRewrite(
             f"the rewrite needs the onnx package ({error}). Run:\n"
-            '    pip install "ortboot[varying-shapes]"'
+            '    pip install "onnx>=1.16"'
         ) from None
 
     model = files.load(request.model)
