@@ -66,7 +66,7 @@ _OWN_NAMES = {
 def _import_own(name: str) -> "Any":
     """Import one of our modules. These are import statements, so that bundlers can follow them."""
     if name == "_tune.tuned":
-        __getattr__("InferenceSession")  # Its base. onnxruntime is never imported under the lock.
+        _look_up("InferenceSession")  # Its base. onnxruntime is never imported under the lock.
     with _process.lock:
         if name == "_report":
             import ortboot._report

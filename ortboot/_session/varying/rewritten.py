@@ -70,8 +70,7 @@ def session(
             from ..._rewrite import files, graphs, rewrite  # Not at the top: onnx is optional.
     except ImportError as error:
         raise CannotRewrite(
-            f"the rewrite needs the onnx package ({error}). Run:\n"
-            '    pip install "onnx>=1.16"'
+            f'the rewrite needs the onnx package ({error}). Run:\n    pip install "onnx>=1.16"'
         ) from None
 
     model = files.load(request.model)
