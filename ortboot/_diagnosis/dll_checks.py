@@ -7,7 +7,6 @@ import re
 import sys
 
 from .. import _visual_cpp
-from .._locate import catalog
 from .._locate.installation import Installation, compiled_modules
 from .._system import packages, read_header
 from .._system.files import BadFileError, dotted, identity
@@ -41,7 +40,6 @@ def behind_crash(installation: Installation, status: int | None) -> Problem | No
                 error=f"The process ends with the status {hex(status)}.",
                 name=name,
                 needed_by=os.path.basename(module),
-                is_visual_cpp=catalog.is_visual_cpp(name),
             )
     return None
 
@@ -55,23 +53,14 @@ def _broken_link(module: str, installation: Installation, error: str) -> Problem
     links = list(dll_imports.follow(module))
     for link in links:
         if link.path is None:
-            return problems.DllMissing(
-                error=error,
-                name=link.name,
-                needed_by=os.path.basename(link.importer),
-                is_visual_cpp=catalog.is_visual_cpp(link.name),
-            )
+            needed_by = os.path.basename(link.importer)
+            return problems.DllMissing(error=error, name=link.name, needed_by=needed_by)
 
     found = [(link, link.path) for link in links if link.path]
     for link, path in found:
         if link.damage:
-            is_visual_cpp = catalog.is_visual_cpp(link.name)
-            return problems.DllDamaged(
-                error=error,
-                dll=_dll(path, _owner(path)),
-                damage=link.damage,
-                is_visual_cpp=is_visual_cpp,
-            )
+            dll = _dll(path, _owner(path))
+            return problems.DllDamaged(error=error, dll=dll, damage=link.damage)
     for link, path in found:
         if link.name == _visual_cpp.NAME and () < _version(path) < installation.visual_cpp:
             return old_runtime(path)
@@ -82,7 +71,6 @@ def _broken_link(module: str, installation: Installation, error: str) -> Problem
                 dll=_dll(path, _owner(path)),
                 function=link.lacking[0],
                 needed_by=os.path.basename(link.importer),
-                is_visual_cpp=catalog.is_visual_cpp(link.name),
             )
     return None
 

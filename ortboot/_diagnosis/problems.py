@@ -167,7 +167,6 @@ class DllMissing(Problem, code="import-failed"):
     error: str
     name: str
     needed_by: str
-    is_visual_cpp: bool
 
 
 class DllDamaged(Problem, code="import-failed"):
@@ -176,7 +175,6 @@ class DllDamaged(Problem, code="import-failed"):
     error: str
     dll: Dll
     damage: str  # Completes "the file ...".
-    is_visual_cpp: bool
 
 
 class DllTooOld(Problem, code="import-failed"):
@@ -186,7 +184,6 @@ class DllTooOld(Problem, code="import-failed"):
     dll: Dll
     function: str
     needed_by: str
-    is_visual_cpp: bool
 
 
 class OldRuntime(Problem, code="import-failed"):

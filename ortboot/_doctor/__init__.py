@@ -11,7 +11,7 @@ from .. import _diagnosis
 from .._diagnosis import dll_checks
 from .._diagnosis.problems import Crashed, Problem
 from .._gpu.driver import UNCHECKED, WAIVED, Driver
-from .._locate import TensorRT, find
+from .._locate import Setup, TensorRT, find
 from .._locate.installation import Installation, read_installation
 from .._preload import summary
 from .._report import Report
@@ -83,13 +83,13 @@ def examine(
     steps = [message for message in outcome.messages if isinstance(message, Step)]
     step = steps[-1] if steps else Step("starting")
     crash = Crashed(how=outcome.failure, step=step.doing, log=outcome.log, in_driver=step.in_driver)
-    cause = dll_checks.behind_crash(read_installation(), outcome.status)
-    return _after_crash(cause or crash, verdicts, driver)
-
-
-def _after_crash(crash: Problem, verdicts: list[Verdict], driver: Driver) -> Verdict:
-    """The crash, and then what the child had found. If that is nothing, what the files tell."""
     setup = find(read_installation(), TensorRT.WELCOME, driver)
+    cause = dll_checks.behind_crash(setup.installation, outcome.status)
+    return _after_crash(cause or crash, verdicts, setup, driver)
+
+
+def _after_crash(crash: Problem, verdicts: list[Verdict], setup: Setup, driver: Driver) -> Verdict:
+    """The crash, and then what the child had found. If that is nothing, what the files tell."""
     problems: list[Problem] = [crash]
     if verdicts:
         report = verdicts[-1].report

@@ -13,6 +13,7 @@ from .._gpu.described import doctor_command
 from .._gpu.driver import Driver
 from .._locate.installation import Installation
 from .._system import environment, shell
+from .._system.packages import Package
 from .words import lines
 
 _NEVER = "sys_platform == 'never'"  # A marker with which a requirement asks for nothing.
@@ -98,13 +99,18 @@ def by_hand(change: PackageChange) -> list[str]:
     return list(shell.lines(*for_change(change)))
 
 
-def to_add(requirement: str) -> list[str]:
+def to_add_build(requirement: str) -> list[str]:
     """The lines that install a build which `doctor --fix` would not choose."""
+    return to_add(requirement, in_place_of=tuple(placeholder.standalone()))
+
+
+def to_add(requirement: str, in_place_of: tuple[Package, ...] = ()) -> list[str]:
+    """The lines that install a package, with the tool that this environment has."""
     if tool := owner.project_tool():
         return [shell.line([tool, "add", requirement])]
     if owner.uv_project():
         return [shell.line(["uv", "add", requirement])]
-    return by_hand(PackageChange(remove=tuple(placeholder.standalone()), install=(requirement,)))
+    return by_hand(PackageChange(remove=in_place_of, install=(requirement,)))
 
 
 def to_reinstall(installation: Installation) -> list[str]:

@@ -132,7 +132,7 @@ def test_without_onnx(gpu):
     """
     (warning,) = warnings_of(gpu, code)
     assert warning.startswith("New input shapes stay slow for 'model.onnx': the rewrite needs")
-    assert warning.endswith('pip install "onnx>=1.16"')
+    assert re.search(r'pip install (--python \S+ )?"onnx>=1.16"$', warning)
 
 
 def test_a_release_whose_io_binding_would_not_work(gpu):

@@ -372,7 +372,8 @@ def test_a_shape_for_which_memory_runs_out(host):
         from ortboot._tune.stream import Stream
         on_gpu = Stream.on_gpu  # The larger shape asks the real driver for a petabyte.
         Stream.on_gpu = lambda self, size: on_gpu(self, 2**50 if size > 40000 else size)
-        fast, feed = ortboot.tune({CONV!r}, [image(64), image(32)]), image(64)
+        fast = ortboot.tune({CONV!r}, [image(64), image(32)], varying_shapes=False)
+        feed = image(64)
         assert difference(fast.run(None, feed), fast.session.run(None, feed)) == 0
         answer([one.reason for one in fast.tuning])
     """,
@@ -385,7 +386,7 @@ def test_a_graph_that_is_no_faster_is_dropped(host):
         host,
         f"""
         ortboot._tune.tuner._WORTHWHILE = 1000
-        fast = ortboot.tune({CONV!r}, image(32))
+        fast = ortboot.tune({CONV!r}, image(32), varying_shapes=False)
         answer([vars(fast.tuning[0]), len(fast._graphs)])
     """,
     )

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
     from onnxruntime import InferenceSession, SessionOptions
 
+_ONNX = "onnx>=1.16"
 _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 _UNKNOWN_OPERATOR = "is not a registered function/op"
 _DISABLED_OPTIMISERS = "optimization.disable_specified_optimizers"
@@ -69,9 +70,7 @@ def session(
         with _process.lock:
             from ..._rewrite import files, graphs, rewrite  # Not at the top: onnx is optional.
     except ImportError as error:
-        raise CannotRewrite(
-            f'the rewrite needs the onnx package ({error}). Run:\n    pip install "onnx>=1.16"'
-        ) from None
+        raise CannotRewrite(_how_to_get_onnx(error)) from None
 
     model = files.load(request.model)
     replaced = rewrite(model, for_new_shapes=for_new_shapes, off_the_cpu=request.tune)
@@ -105,6 +104,12 @@ def session(
     if folder:
         files.load_weights(model, folder)
     return _on_cuda(model, replaced, request, options, providers, create)
+
+
+def _how_to_get_onnx(error: ImportError) -> str:
+    with _process.lock:
+        from ..._wording import fixes, words  # Not at the top: they are slow to import.
+    return words.lines(f"the rewrite needs the onnx package ({error}). Run:", *fixes.to_add(_ONNX))
 
 
 def _on_cuda(

@@ -55,7 +55,7 @@ def _cpu_wheel_missing(problem: problems.CpuWheelMissing, setup: Setup, driver: 
     if not fixable.can_add_cpu_wheel():
         return _not_installed(problems.NotInstalled(), setup, driver)
     advice = Advice(
-        "this machine has no NVIDIA GPU, so install the CPU build:", *fixes.to_add(CPU_WHEEL)
+        "this machine has no NVIDIA GPU, so install the CPU build:", *fixes.to_add_build(CPU_WHEEL)
     )
     return Words("onnxruntime is not installed.", advice)
 
@@ -70,7 +70,7 @@ def _cpu_wheel_unusable(problem: problems.CpuWheelUnusable, setup: Setup, driver
         return words
 
     if setup.installation.numpy_is_too_new:
-        advice = Advice("install a release for NumPy 2:", *fixes.to_add(f"{CPU_WHEEL}>=1.19"))
+        advice = Advice("install a release for NumPy 2:", *fixes.to_add_build(f"{CPU_WHEEL}>=1.19"))
         return Words(words.message, advice)
     return Words(
         words.message, Advice("install it again:", *fixes.to_reinstall(setup.installation))

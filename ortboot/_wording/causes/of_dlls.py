@@ -11,7 +11,7 @@ from ..._advice.requirements import who_requires
 from ..._diagnosis import problems
 from ..._diagnosis.problems import Dll
 from ..._gpu.driver import Driver
-from ..._locate import Setup
+from ..._locate import Setup, catalog
 from ..._locate.installation import Installation
 from ..._system import environment
 from ..._system.files import dotted
@@ -34,13 +34,13 @@ def _missing(problem: problems.DllMissing, setup: Setup, driver: Driver) -> Word
     installation = setup.installation
     cause = f"{problem.name} is missing, and {problem.needed_by} needs it"
     message = cannot_be_imported(installation, cause, problem.error)
-    if problem.is_visual_cpp:
+    if catalog.is_visual_cpp(problem.name):
         return Words(message, INSTALL_VISUAL_CPP)
     if problem.name == "dxcore.dll" and installation.release == (1, 22):
         advice = Advice(
             "Windows has that DLL from version 2004 on, and Server 2019 does not. "
             "Install a release that does without it:",
-            *fixes.to_add(fixes.wheel_of(installation) + _WITHOUT_DXCORE),
+            *fixes.to_add_build(fixes.wheel_of(installation) + _WITHOUT_DXCORE),
         )
     elif re.fullmatch(r"python3\d+t?\.dll", problem.name):
         advice = _reinstall("this build is for another version of Python.", installation)
@@ -64,7 +64,7 @@ def _damaged(problem: problems.DllDamaged, setup: Setup, driver: Driver) -> Word
     message = cannot_be_imported(setup.installation, cause, _described(dll), problem.error)
     if dll.package:
         return Words(message, Advice(f"uninstall {dll.package.name}, and install it again."))
-    return Words(message, _replace(dll, problem.is_visual_cpp))
+    return Words(message, _replace(dll))
 
 
 @word.register
@@ -73,7 +73,7 @@ def _too_old(problem: problems.DllTooOld, setup: Setup, driver: Driver) -> Words
     cause = f"the {os.path.basename(dll.path)} that it gets is too old"
     lack = f"It lacks {problem.function}, which {problem.needed_by} needs."
     message = cannot_be_imported(setup.installation, cause, _described(dll), lack, problem.error)
-    return Words(message, _replace(dll, problem.is_visual_cpp))
+    return Words(message, _replace(dll))
 
 
 @word.register
@@ -160,12 +160,12 @@ def _update_of_runtime(dll: Dll) -> str:
     return f"replace {dll.path} with a newer one"
 
 
-def _replace(dll: Dll, is_visual_cpp: bool) -> Advice:
+def _replace(dll: Dll) -> Advice:
     if dll.package:
         return Advice(f"{_upgrade(dll.package)}. Or import onnxruntime before it.")
     if dll.source != "windows":
         return Advice(f"replace {dll.path}, or remove it if Windows has its own.")
-    if is_visual_cpp:
+    if catalog.is_visual_cpp(os.path.basename(dll.path).lower()):
         return INSTALL_VISUAL_CPP
     return _REPAIR_WINDOWS
 
