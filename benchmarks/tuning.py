@@ -1,24 +1,19 @@
 """tune() against session().run() on 1 to 16 threads, and against a graph that is written by hand.
 
-    python benchmarks/tuning.py [--seconds S] [--threads [N ...]] [--baseline CHECKOUT] [--quick]
+    python benchmarks/tuning.py [--seconds S] [--threads [N ...]] [--quick]
 
 NumPy goes in and NumPy comes out. The ways take turns in one process. It needs onnx and rapidocr.
---baseline adds the tune() of another release of ortboot, on one thread, twice over to show the
-spread of two equal sessions.
 """
 
 import argparse
 import functools
-import importlib.util
 import itertools
 import random
 import statistics
-import sys
 import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import fresh  # noqa: F401  # It puts tools/ on the path.
 import models
@@ -40,12 +35,12 @@ def ms(call):
     return (time.perf_counter() - start) * 1000
 
 
-def in_turn(seconds, *calls, each=10):
+def in_turn(seconds, *calls, each=10, fewest=20):
     """The median ms of each call. They take turns, `each` runs at a time."""
     times, end = [[] for _ in calls], time.perf_counter() + seconds
     for call in calls:
         call()
-    while time.perf_counter() < end or len(times[0]) < 20:
+    while time.perf_counter() < end or len(times[0]) < fewest:
         for call, these in random.sample([*zip(calls, times, strict=True)], len(calls)):
             these.extend(ms(call) for _ in range(each))
     return [statistics.median(these) for these in times]
@@ -80,14 +75,6 @@ def by_hand(model, plain, feed):
         return result.numpy()
 
     return run
-
-
-def release_in(checkout):
-    """Another release of ortboot, imported beside this one."""
-    spec = importlib.util.spec_from_file_location("baseline", Path(checkout, "ortboot/__init__.py"))
-    sys.modules["baseline"] = module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 def runs_a_second(pool, threads, call, seconds):
@@ -129,7 +116,7 @@ class Contest:
         self.plain.run(None, self.feed)
 
         start = time.perf_counter()
-        self.tuned = ortboot.tune(model, self.feed)
+        self.tuned = ortboot.tune(model, self.feed, varying_shapes=False)
         self.seconds_to_tune = time.perf_counter() - start
         self.title = title
         if not self.tuned.tuning[0].graph:
@@ -138,21 +125,15 @@ class Contest:
     def runner(self, sess):
         return functools.partial(sess.run, None, self.feed)
 
-    def one_thread(self, seconds, baseline):
+    def one_thread(self, seconds):
         """The figures for one thread, by their headings."""
         calls = {
             "plain": self.runner(self.plain),
             "tuned": self.runner(self.tuned),
             "by hand": by_hand(self.model, self.plain, self.feed),
         }
-        if baseline:
-            for name in ("baseline", "its equal"):
-                calls[name] = self.runner(baseline.tune(self.model, self.feed))
         figures = dict(zip(calls, in_turn(seconds, *calls.values()), strict=True))
         figures["gain"] = figures["plain"] / figures["tuned"]
-        if baseline:
-            figures["gain on baseline"] = figures["baseline"] / figures["tuned"]
-            figures["gain of its equal"] = figures["baseline"] / figures["its equal"]
         figures["difference"] = _models.difference(calls["tuned"](), calls["plain"]())
         return figures
 
@@ -207,13 +188,8 @@ def print_one_thread(results):
     headings = list(next(iter(results.values())))
     rows = [[title, *(f"{n:.4g}" for n in figures.values())] for title, figures in results.items()]
     tables.show([f"onnxruntime {ortboot.__version__}, one thread, ms", *headings], rows)
-    for heading in headings:
-        if heading.startswith("gain"):
-            six = [figures[heading] for figures in results.values()][:6]
-            print(
-                f"Geometric mean of the first six, {heading}: {statistics.geometric_mean(six):.3f}"
-            )
-    print()
+    six = [figures["gain"] for figures in results.values()][:6]
+    print(f"Geometric mean of the first six gains: {statistics.geometric_mean(six):.3f}\n")
 
 
 def print_many_threads(results, threads):
@@ -249,7 +225,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seconds", type=float, default=1.0, help="for each measurement")
     parser.add_argument("--threads", type=int, nargs="*", default=THREADS, metavar="N")
-    parser.add_argument("--baseline", type=release_in, metavar="CHECKOUT")
     parser.add_argument("--quick", action="store_true", help="only the six models at batch 1")
     options = parser.parse_args()
     seconds = options.seconds
@@ -260,7 +235,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         for case in cases(folder)[: 6 if options.quick else None]:
             contest = Contest(*case)
-            figures = one_thread[contest.title] = contest.one_thread(4 * seconds, options.baseline)
+            figures = one_thread[contest.title] = contest.one_thread(4 * seconds)
             many_threads[contest.title] = [
                 contest.many_threads(n, seconds) for n in options.threads
             ]

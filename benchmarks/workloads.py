@@ -10,11 +10,15 @@ a line that says so. The last table has the worst figure of each kind.
 import argparse
 import difflib
 import functools
+import importlib.util
+import json
 import math
 import random
 import statistics
+import subprocess
 import sys
 import tempfile
+import time
 import warnings
 from pathlib import Path
 
@@ -23,11 +27,11 @@ import numpy
 import streams
 import tables
 import tuning
-import varying
 from tuning import in_turn, ms
 from varying_inputs import REAL_WORKLOADS
 
 import ortboot
+from ortboot import _models
 from ortboot._session.varying import pair_of
 from ortboot._session.varying.chooser import Chooser
 from ortboot._tune.stream import free_memory
@@ -40,6 +44,20 @@ FOR_STREAMS = ("rec", "det", "piper")  # With the others, no stream of a few sec
 TURN = 20  # Runs of a stream, after which the next session has its turn.
 
 
+def table_with_mean(headings, rows):
+    columns = list(zip(*rows, strict=True))[1:]
+    rows = [*rows, ["Geometric mean", *map(statistics.geometric_mean, columns)]]
+    tables.show(headings, [[title, *(f"{n:.3g}" for n in figures)] for title, *figures in rows])
+
+
+def with_cost(make, path):
+    """A session, with the seconds that it took to make and the MB that it holds on the GPU."""
+    free = free_memory(0)
+    start = time.perf_counter()
+    sess = make(path)
+    return sess, [time.perf_counter() - start, (free - free_memory(0)) / 2**20]
+
+
 def forget_times(sess):
     """As a new session from tune(), which would take seconds to make."""
     if pair := pair_of(sess):
@@ -47,13 +65,11 @@ def forget_times(sess):
 
 
 def time_shapes(workload, seconds):
-    """The median ms of each way at new shapes; and of the two on the GPU, at one shape."""
+    """The median ms of each way at new shapes. For the two on the GPU: at one shape, and cost."""
     path = workload.path(".")
-    sessions = [
-        ortboot.session(path, providers=["CPUExecutionProvider"]),
-        ortboot.session(path),
-        ortboot.tune(path),
-    ]
+    plain, plain_cost = with_cost(ortboot.session, path)
+    tuned, tuned_cost = with_cost(ortboot.tune, path)
+    sessions = [ortboot.session(path, providers=["CPUExecutionProvider"]), plain, tuned]
     sizes = random.Random(0).sample(workload.sizes, 1 + NEW_SHAPES)
     first, *feeds = map(workload.feed, sizes)
 
@@ -66,9 +82,9 @@ def time_shapes(workload, seconds):
     runs = [functools.partial(sess.run, None, first) for sess in sessions[1:]]
     for _ in range(min(WARM_UP, round(1000 * WARM_UP_SECONDS / at_new_shapes[-1]))):
         runs[-1]()
-    at_one_shape = in_turn(seconds, *runs, each=5)
-    print(workload.title, *sessions[-1].tuning, sep="\n  ", file=sys.stderr)
-    return at_new_shapes, at_one_shape
+    at_one_shape = in_turn(seconds, *runs, each=5, fewest=10)
+    print(workload.title, *tuned.tuning, sep="\n  ", file=sys.stderr)
+    return at_new_shapes, at_one_shape, plain_cost + tuned_cost
 
 
 def each_that_runs(workloads, measure):
@@ -82,13 +98,18 @@ def each_that_runs(workloads, measure):
 
 
 def measure_shapes(workloads, seconds):
+    first = ortboot.session(_models.CONV)  # It starts CUDA, which is no model's cost.
+    first.run(None, tuning.example(first, (1, 3, 32, 32)))
     results = each_that_runs(workloads, functools.partial(time_shapes, seconds=seconds))
+    costs = [[title, *(f"{n:.4g}" for n in cost)] for title, (_, _, cost) in results.items()]
+    tables.show(["To make a session", "CUDA: s", "GPU, MB", "tune(): s", "GPU, MB"], costs)
+
     rows = []
-    for title, ((cpu, plain, tuned), (plain_at_one, tuned_at_one)) in results.items():
+    for title, ((cpu, plain, tuned), (plain_at_one, tuned_at_one), _) in results.items():
         at_one = [plain_at_one, tuned_at_one, tuned_at_one / plain_at_one]
         rows.append([title, cpu, plain, tuned, cpu / tuned, *at_one])
     headings = [f"onnxruntime {ortboot.__version__}, ms at a new shape", *WAYS, "Gain on the CPU"]
-    varying.table_with_mean([*headings, "One shape: CUDA", "tune()", "Ratio"], rows)
+    table_with_mean([*headings, "One shape: CUDA", "tune()", "Ratio"], rows)
 
     gains = [row[4] for row in rows]
     figures = {
@@ -96,7 +117,7 @@ def measure_shapes(workloads, seconds):
         "The same: geometric mean": statistics.geometric_mean(gains),
         "One shape, over session()'s time: the worst model": max(row[-1] for row in rows),
     }
-    return figures, {title: at_new_shapes for title, (at_new_shapes, _) in results.items()}
+    return figures, {title: at_new_shapes for title, (at_new_shapes, _, _) in results.items()}
 
 
 def total_ms(plain, rewritten, tuned, feeds):
@@ -172,14 +193,17 @@ def measure_streams(workloads, seconds):
     }
 
 
+def read_pages(place, *launcher):
+    command = [sys.executable, *launcher, Path(__file__).with_name("pages.py"), place]
+    done = subprocess.run(command, stdout=subprocess.PIPE, check=True)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
 def measure_pages():
-    run = [sys.executable, "-m", "ortboot", "run", "--require-gpu"]
-    results = {
-        "CPU": varying.in_fresh_process(varying.read_pages, False),
-        "CUDA": varying.in_fresh_process(varying.read_pages, True, launcher=run),
-    }
+    run = ["-m", "ortboot", "run", "--require-gpu"]
+    results = {"CPU": read_pages("cpu"), "CUDA": read_pages("cuda", *run)}
     for flag in ("--varying-shapes", "--tune"):
-        results[flag] = varying.in_fresh_process(varying.read_pages, True, launcher=[*run, flag])
+        results[flag] = read_pages("cuda", *run, flag)
 
     cpu_ms, cpu_words = results["CPU"]
     rows = []
@@ -189,6 +213,11 @@ def measure_pages():
     tables.show(["RapidOCR", "ms a page", "Gain on the CPU", "Words as on the CPU"], rows)
     times = [results[way][0] for way in ("CPU", "CUDA", "--tune")]
     return {"RapidOCR, gain on the CPU": cpu_ms / times[-1]}, {"RapidOCR, a page": times}
+
+
+def host_megabytes():
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith("VmRSS")) / 1024
 
 
 def measure_memory(count):
@@ -202,19 +231,27 @@ def measure_memory(count):
             sess.run(None, feed)
 
     run(sizes.pop(), WARM_UP)
-    free, held = free_memory(0), varying.host_megabytes("VmRSS")
+    free, held = free_memory(0), host_megabytes()
     random.Random(0).shuffle(sizes)
     rows = []
     for number, size in enumerate(sizes, 2):
         run(size, 1 if number % 500 else WARM_UP)
         if number % (count // 10) == 0:
-            gained = (free - free_memory(0)) / 2**20, varying.host_megabytes("VmRSS") - held
+            gained = (free - free_memory(0)) / 2**20, host_megabytes() - held
             rows.append([number, *map(round, gained)])
     tables.show(["Shapes, after the largest", "GPU, MB gained", "Host, MB gained"], rows)
     return {
         f"MB gained over {count:,} shapes: GPU": rows[-1][1],
         "The same: host": rows[-1][2],
     }
+
+
+def release_in(checkout):
+    """Another release of ortboot, imported beside this one."""
+    spec = importlib.util.spec_from_file_location("baseline", Path(checkout, "ortboot/__init__.py"))
+    sys.modules["baseline"] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 def measure_examples(other, seconds):
@@ -229,11 +266,30 @@ def measure_examples(other, seconds):
             their_rate, our_rate = tuning.throughputs(8, seconds, *runs)
             rows.append([title, theirs, ours, ours / theirs, their_rate / our_rate])
     headings = ["With an example", "The other checkout, ms", "This, ms", "Ratio", "On 8 threads"]
-    varying.table_with_mean(headings, rows)
+    table_with_mean(headings, rows)
     return {
         "With examples, over the other checkout's time: the worst": max(row[3] for row in rows),
         "The same, on eight threads": max(row[4] for row in rows),
     }
+
+
+def draw(results, path):
+    """Each workload has a scale of its own, since their times lie far apart."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 0.6 + 0.62 * len(results)), layout="constrained")
+    all_axes = figure.subplots(len(results), squeeze=False)[:, 0]
+    for axes, (title, times) in zip(all_axes, results.items(), strict=True):
+        bars = axes.barh(WAYS, times, color=("#8a94a0", "#c0792a", "#2a7f3f"))
+        labels = [f"{value:,.{1 if value < 20 else 0}f} ms" for value in times]
+        axes.bar_label(bars, labels, padding=3, fontsize="small")
+        axes.set_ylabel(title, rotation=0, horizontalalignment="right", verticalalignment="center")
+        axes.set(xticks=[], yticks=[], xlim=(0, 1.15 * max(times)))
+        axes.invert_yaxis()
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.legend(bars, WAYS, frameon=False, loc="outside upper center", ncols=3)
+    figure.supxlabel("median time where each run has a new shape", fontsize="medium")
+    figure.savefig(path, dpi=110)
 
 
 def main():
@@ -248,7 +304,8 @@ def main():
     options = parser.parse_args()
     ortboot.set_default_logger_severity(3)
     warnings.filterwarnings("ignore", "Much of the work")
-    warnings.filterwarnings("error", "Work stays on the CPU")  # The rewrite has failed.
+    # A model that is not rewritten must not be timed as if it were.
+    warnings.filterwarnings("error", "New input shapes stay slow|Work stays on the CPU")
 
     def chosen(default):
         names = options.only.split(",") if options.only else default
@@ -267,12 +324,12 @@ def main():
     if "streams" in options.parts:
         figures |= measure_streams(chosen(FOR_STREAMS), options.stream_seconds)
     if "examples" in options.parts:
-        figures |= measure_examples(tuning.release_in(options.other), options.seconds)
+        figures |= measure_examples(release_in(options.other), options.seconds)
 
     rows = [[what, f"{figure:.3g}"] for what, figure in figures.items()]
     tables.show(["What", f"onnxruntime {ortboot.__version__}"], rows)
     if options.chart:
-        varying.draw(bars, options.chart, WAYS)
+        draw(bars, options.chart)
 
 
 if __name__ == "__main__":

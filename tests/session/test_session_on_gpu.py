@@ -184,8 +184,10 @@ def test_without_cudnn_or_a_part_of_it(host, libraries_in_use, lost):
     works(host, MATMUL, "import ortboot; sess = ortboot.session(model)")
 
 
-def test_no_visible_device(host):
-    host.env["CUDA_VISIBLE_DEVICES"] = "-1"
+@pytest.mark.parametrize("value", ["-1"] if standins.WINDOWS else ["-1", ""])
+def test_no_visible_device(host, value):
+    """On Windows an empty variable is none."""
+    host.env["CUDA_VISIBLE_DEVICES"] = value
     assert codes(host.refusal()) == codes(host.doctor()) == ["no-device"]
     assert host.run("import ortboot; answer(ortboot.cuda_available())") is False
 
