@@ -1,5 +1,6 @@
 """The documents' examples run, and what they list is what there is."""
 
+import dataclasses
 import re
 import textwrap
 import typing
@@ -7,11 +8,15 @@ import typing
 import pytest
 from machine import CONV, PROJECT, put, write
 
+import ortboot
+from ortboot import _cli
+from ortboot._bench import results
 from ortboot._diagnosis.problems import Problem
 from ortboot._report import Code
 
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/**/*.md")), PROJECT / "CONTRIBUTING.md"]
 TEXTS = {page: page.read_text("utf-8") for page in PAGES}
+MANUAL = "\n".join(TEXTS.values())
 EXAMPLES = [
     pytest.param(textwrap.dedent(code), id=f"{page.stem}-{index}")
     for page, text in TEXTS.items()
@@ -60,3 +65,30 @@ def test_every_finding_code_is_listed():
     made = {problem.code for problem in Problem.__subclasses__()}
     listed = re.findall(r"(?m)^\| `([a-z-]+)` \|", TEXTS[PROJECT / "docs/troubleshooting.md"])
     assert made == set(listed) == set(typing.get_args(Code))
+
+
+@pytest.mark.parametrize("command", _cli._MODULES)
+def test_every_flag_is_documented(command, capsys):
+    with pytest.raises(SystemExit):
+        _cli.main([command, "--help"])
+    flags = set(re.findall(r"--[a-z-]+", capsys.readouterr().out))
+    documented = set(re.findall(r"--[a-z-]+", TEXTS[PROJECT / "docs/commands.md"]))
+    assert flags - documented == {"--help"}
+
+
+def test_every_public_name_field_and_variable_is_documented():
+    names = set(ortboot._OWN_NAMES)
+    reports = [ortboot.Report, ortboot.Finding, ortboot.Library, ortboot.Device]
+    for data in [*reports, results.Result, results.Row]:
+        names.update(field.name for field in dataclasses.fields(data))
+    for source in PROJECT.glob("ortboot/**/*.py"):
+        names.update(re.findall(r'"(ORTBOOT_\w+)"', source.read_text("utf-8")))
+
+    in_code = " ".join(re.findall(r"`+([^`]+)`+", MANUAL))
+    assert names - set(re.findall(r"\w+", in_code)) == set()
+
+
+def test_no_page_installs_ortboot_by_name():
+    """It is not on PyPI, so only a path or a git URL works."""
+    command = r"(?m)(?:pip install|uv add) (?:-\S+ )*\"?ortboot\b.*$"
+    assert re.findall(command, MANUAL) == []
