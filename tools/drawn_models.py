@@ -332,6 +332,11 @@ class _SpoiltDrawing(_Drawing):
             x[0] = numpy.sign(x[0]) * numpy.finfo(self.dtype).max
         return x
 
+    def padded_by_itself(self, before, after):
+        """It is not rewritten. With no stride, two plain CUDA sessions can spread a NaN apart."""
+        operator, shape, attributes = super().padded_by_itself(before, after)
+        return operator, shape, {**attributes, "strides": [2] * self.rank}
+
     def constant(self, array):
         if self.fault == "bad weight" and self.chance(0.5):
             self.spoilt(array)

@@ -6,7 +6,7 @@ each Reshape to the CPU, and at 20, 1.26 each ReduceMax. Most new versions only 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import onnx
 
@@ -18,11 +18,15 @@ _COMPLETE = 18  # Up to this opset, each release has kernels for all nodes of ou
 
 # What a schema does not show of the changes since then, as far as opset 26.
 _NEWEST_KNOWN = 26
-_CHANGED_OPERATORS = ("DFT", "GridSample", "GroupNormalization")
+_CHANGED_OPERATORS = ("Attention", "DFT", "GridSample", "GroupNormalization")
 _CHANGED_VALUES = {
     "ceil_mode": 1,
     "coordinate_transformation_mode": b"half_pixel_symmetric",
     "mode": b"wrap",
+}
+_USUAL_TYPES = {
+    f"tensor({name})"
+    for name in ("bool", "double", "float", "float16", "int8", "int32", "int64", "uint8")
 }
 
 _GELUS = {b"none": "Gelu", b"tanh": "FastGelu"}  # onnxruntime's own, by `approximate`.
@@ -91,12 +95,19 @@ def _means_the_same_before(node: onnx.NodeProto, known: Values, schema: onnx.def
             if not default.type or value != onnx.helper.get_attribute_value(default):
                 return False
 
-    pairs = [*zip(node.input, earlier.inputs, strict=False)]
-    pairs += zip(node.output, earlier.outputs, strict=False)
-    return all(_has_type_of(formal, known[name].element_type) for name, formal in pairs if name)
+    if len(node.input) > earlier.max_input or len(node.output) > earlier.max_output:
+        return False
+    values = [*zip(node.input, schema.inputs, earlier.inputs, strict=False)]
+    values += zip(node.output, schema.outputs, earlier.outputs, strict=False)
+    return all(
+        _possible_types(known[name].element_type, formal.types) <= set(earlier_formal.types)
+        for name, formal, earlier_formal in values
+        if name
+    )
 
 
-def _has_type_of(formal: onnx.defs.OpSchema.FormalParameter, element_type: int) -> bool:
-    """True where the type is unknown. onnxruntime checks again, as it loads the model."""
-    name = onnx.TensorProto.DataType.Name(element_type).lower()
-    return not element_type or f"tensor({name})" in formal.types
+def _possible_types(element_type: int, allowed: Iterable[str]) -> set[str]:
+    """Where the type is unknown, it is taken to be a usual one. onnxruntime checks that again."""
+    if not element_type:
+        return _USUAL_TYPES.intersection(allowed)
+    return {f"tensor({onnx.TensorProto.DataType.Name(element_type).lower()})"}

@@ -47,7 +47,8 @@ def warn_if_on_cpu(
     sess: InferenceSession, model: str | bytes, placed: list[graph.Node] | None
 ) -> None:
     """`placed` has at least the nodes that are on the CPU, if the session has recorded them."""
-    if problem := _left_on_cpu(sess, model, placed):
+    problem = _left_on_cpu(sess, model, placed)
+    if problem and not varying.has_warned_of(sess, problem.operators.keys()):
         tell.warn("", explain([problem]))
 
 

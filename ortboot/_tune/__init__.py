@@ -27,7 +27,7 @@ __all__ = ["Tuning", "tune"]
 
 def tune(
     path_or_bytes: str | bytes | os.PathLike[str],
-    examples: Mapping[str, Any] | Sequence[Mapping[str, Any]] = (),
+    examples: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
     *,
     options: Callable[[], SessionOptions] | None = None,
     providers: Sequence[str | tuple[str, dict[Any, Any]]]
@@ -96,6 +96,8 @@ def tune(
 
 
 def _checked_examples(examples: object) -> list[dict[str, Any]]:
+    if examples is None:
+        return []
     if isinstance(examples, Mapping):
         return [dict(examples)]
     if not isinstance(examples, Sequence) or not all(isinstance(e, Mapping) for e in examples):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy
@@ -28,28 +30,39 @@ _running_threads: set[int] = set()
 
 
 class TunedSession(InferenceSession):  # type: ignore[misc]
-    """What `tune()` returns: an `InferenceSession` whose `run()` replays a graph where it has one.
-
-    Attributes:
-        session: The verified `InferenceSession` that serves all that no graph does.
-    """
+    """What `tune()` returns: an `InferenceSession` whose `run()` replays a graph if it has one."""
 
     __module__ = "ortboot"
 
-    def __init__(
-        self,
+    _graphs: Mapping[object, Graphs] = MappingProxyType({})
+    _of_examples: tuple[Tuning, ...] = ()
+    _serves_threads = False
+
+    @classmethod
+    def _of(
+        cls,
         plain: InferenceSession,
         tuning: Sequence[Tuning],
         graphs: Sequence[tuple[Feed, Graphs]],
-    ) -> None:
+    ) -> TunedSession:
         """`graphs` has each example that got any. No example is kept, since it may be large."""
-        self.session = plain
+        self = cls.__new__(cls)
+        self.__dict__.update(vars(plain))
         self._of_examples = tuple(tuning)
-        self._inputs = [argument.name for argument in plain.get_inputs()]
-        self._outputs = [argument.name for argument in plain.get_outputs()]
+        self._input_names = [argument.name for argument in plain.get_inputs()]
+        self._output_names = [argument.name for argument in plain.get_outputs()]
         self._graphs = {self._signature(feed): these for feed, these in graphs}
-        self._first_shapes = {feed[self._inputs[0]].shape for feed, _ in graphs}
+        self._first_shapes = {feed[self._input_names[0]].shape for feed, _ in graphs}
         self._serves_threads = any(these.for_threads for _, these in graphs)
+        return self
+
+    @functools.cached_property
+    def session(self) -> InferenceSession:
+        """The same session as a plain `InferenceSession`, which replays no graph."""
+        plain = InferenceSession.__new__(InferenceSession)
+        vars(plain).update(vars(self))
+        vars(plain).pop("_graphs", None)  # They go when the TunedSession does.
+        return plain
 
     @property
     def tuning(self) -> tuple[Tuning, ...]:
@@ -57,25 +70,15 @@ class TunedSession(InferenceSession):  # type: ignore[misc]
 
         With no examples, the first is for a new shape, and the rest for those that have moved.
         """
-        return self._of_examples or tuple(_chosen_so_far(self.session))
-
-    # All state of an InferenceSession is that of `session`. The inherited methods read it from
-    # there, and the three that change it are passed on.
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "session"), name)
+        return self._of_examples or tuple(_chosen_so_far(self))
 
     def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
         """As `InferenceSession.set_providers`. It starts from the original model, with no graph."""
         self._graphs = {}
         self._of_examples = ()
-        self.session.set_providers(providers, provider_options)
-
-    def enable_fallback(self) -> None:
-        self.session.enable_fallback()
-
-    def disable_fallback(self) -> None:
-        self.session.disable_fallback()
+        self.__dict__.pop("session", None)
+        varying.note_why_not_rewritten(self, "set_providers() has started from the original model")
+        super().set_providers(providers, provider_options)
 
     def run(
         self,
@@ -99,7 +102,7 @@ class TunedSession(InferenceSession):  # type: ignore[misc]
             if run_options is None and (alone or self._serves_threads):
                 outputs = self._replay(output_names, input_feed, alone)
             if outputs is None:
-                outputs = self.session.run(output_names, input_feed, run_options)
+                outputs = super().run(output_names, input_feed, run_options)
             return outputs
         finally:
             _running_threads.discard(thread)
@@ -111,23 +114,23 @@ class TunedSession(InferenceSession):  # type: ignore[misc]
             return None
         if names and not self._are_outputs(names):
             return None
-        return graphs.run(names or self._outputs, feed, alone=alone)
+        return graphs.run(names or self._output_names, feed, alone=alone)
 
     def _graphs_for(self, feed: Feed) -> Graphs | None:
         if not self._graphs or type(feed) is not dict:
             return None
         # Most runs that no graph serves are told by their first input alone, which is quicker.
-        first = feed.get(self._inputs[0])
+        first = feed.get(self._input_names[0])
         if type(first) is not numpy.ndarray or first.shape not in self._first_shapes:
             return None
         return self._graphs.get(self._signature(feed))
 
     def _signature(self, feed: Feed) -> tuple[object, ...] | None:
         """What a graph is captured for; None unless the feed has an array for just the inputs."""
-        if len(feed) != len(self._inputs):
+        if len(feed) != len(self._input_names):
             return None
         signature = []
-        for name in self._inputs:
+        for name in self._input_names:
             array = feed.get(name)
             if type(array) is not numpy.ndarray:
                 return None
@@ -138,7 +141,7 @@ class TunedSession(InferenceSession):  # type: ignore[misc]
         """Whether these are outputs of the model, each named once."""
         if type(names) not in (list, tuple):
             return False
-        if not all(name in self._outputs for name in names):
+        if not all(name in self._output_names for name in names):
             return False
         return len(set(names)) == len(names)
 

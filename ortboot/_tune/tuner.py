@@ -76,7 +76,7 @@ class Tuner:
             self._add_graphs(for_threads, max_graphs)
 
         graphs = [(shape.example.feed, shape.graphs) for shape in self._shapes]
-        return TunedSession(self._plain, tunings, graphs)
+        return TunedSession._of(self._plain, tunings, graphs)
 
     def _tune_shape(self, example: _Example) -> Tuning:
         """Try a first graph for this example, and keep it if it is worth having."""

@@ -407,6 +407,7 @@ def test_a_function_with_another_opset(outer, inner):
         ("grid = Transpose <perm = [0, 2, 3, 1]> (p) y = GridSample(p, grid)", 21, 20),
         ("y = GroupNormalization <num_groups = 1> (p, v, v)", 24, 21),
         ("y = RMSNormalization <axis = 1> (p, m)", 24, 23),
+        ("y = Attention(p, p, p)", 24, 24),
     ],
 )
 def test_the_model_gets_the_oldest_opset_that_says_the_same(nodes, own, lowest):
@@ -416,6 +417,21 @@ def test_the_model_gets_the_oldest_opset_that_says_the_same(nodes, own, lowest):
     feed = {"x": image()}
     assert opsets.of(model) == lowest
     assert _models.difference(load(model).run(None, feed), load(original).run(None, feed)) < 1e-5
+
+
+def test_a_value_of_unknown_type_keeps_the_opset_that_a_usual_type_needs():
+    """IsInf takes float16 from opset 20 on, and onnx has no schema of onnxruntime's Gelu."""
+    text = """{
+        p = Conv(x, b)
+        half = Cast <to = 10> (p)
+        unknown = com.microsoft.Gelu(half)
+        is_infinite = IsInf(unknown)
+        y = Cast <to = 1> (is_infinite)
+    }"""
+    original = parse(IMAGE + text, 21, **SHAPES)
+    original.opset_import.add(domain="com.microsoft", version=1)
+    model, _ = rewritten(original)
+    assert opsets.of(model) == 20 and not load(model).run(None, {"x": image()})[0].any()
 
 
 @pytest.mark.slow

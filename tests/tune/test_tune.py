@@ -75,14 +75,23 @@ class Path:
         return self.name
 
 
+class Below(ortboot.InferenceSession):
+    def run(self, *arguments):
+        return self.plain.run(*arguments)
+
+
+class OverPaths(TunedSession, Below):
+    """What no graph serves goes to its `plain`."""
+
+
 def tuned(*paths, plain_seconds=10.0, graph_seconds=10.0, for_threads=True):
     """A TunedSession with these graphs for X."""
     these = graphs.Graphs(plain_seconds, graph_seconds, for_threads=for_threads)
     for path in paths:
         these.add(path)
     plain = ortboot.session(MATMUL, providers=[CPU])
-    fast = TunedSession(plain, [], [({"input": X}, these)])
-    fast.session = Path("plain")
+    fast = OverPaths._of(plain, [], [({"input": X}, these)])
+    fast.plain = Path("plain")
     return fast
 
 
@@ -113,7 +122,7 @@ def test_which_calls_a_graph_serves(call, path):
 def test_the_plain_session_gets_any_mapping_as_a_dict():
     fast = tuned(Path("graph"))
     fast.run(None, collections.UserDict(input=X[0]))
-    assert type(fast.session.feed) is dict
+    assert type(fast.plain.feed) is dict
 
 
 @pytest.fixture

@@ -181,9 +181,13 @@ def test_it_is_an_inference_session(gpu):
     assert "rewritten" not in profile and "model_run" in open(profile).read()
 
     sess.enable_fallback()
-    assert sess._enable_fallback and sess.session._enable_fallback
+    assert sess._enable_fallback
     sess.disable_fallback()
     assert not sess._enable_fallback
+    other = copy.copy(sess)
+    other.set_providers([CUDA])
+    assert chooses(sess) and other.tuning[0].reason.startswith("set_providers() has started")
+    assert agrees(type(sess)("conv.onnx", providers=[CPU]), image(7))
     sess.set_providers([CPU])
     assert sess.get_providers() == sess.session.get_providers() == [CPU]
     assert agrees(sess, image(7)) and sess.tuning[0].reason == "the session is not on CUDA"
@@ -247,6 +251,57 @@ def test_without_onnx_it_warns_only_of_a_model_that_would_have_gained(gpu):
     assert "'conv.onnx'" in warning and "pip install" in warning
 
 
+def test_without_onnx_a_quantised_model_gets_one_warning(gpu):
+    text = """(float[3, 4] x) => (int32[] y) {
+        positive = Relu(x)
+        q, scale, zero = DynamicQuantizeLinear(positive)
+        y = MatMulInteger(q, k, zero)
+    }"""
+    save(gpu.cwd / "int8.onnx", text, k=numpy.ones((4, 2), "uint8"))
+    (warning,) = warnings_of(gpu, 'sys.modules["onnx"] = None; ortboot.tune("int8.onnx", None)')
+    assert "needs the onnx package" in warning
+    (warning,) = warnings_of(gpu, 'ortboot.tune("int8.onnx", varying_shapes=False)')
+    assert warning.startswith("Much of the work")
+
+
+def test_a_shape_at_which_the_original_fails_stays_on_the_rewritten_model(gpu):
+    code = """
+    import pytest
+    slow_down(original=0.01, rewritten=0.02)
+    sess = ortboot.tune("conv.onnx")
+    def fail(*arguments):
+        RUNS.append("original")
+        raise RuntimeError("Failed to allocate memory")
+    sess._sess.original.run = fail
+    paths = [path_of(sess.run, None, image(7)) for _ in range(3000)]
+    assert 0 < sum("original" in path for path in paths) < 10 and agrees(sess, image(7))
+
+    # A wrong call fails on both, and does not end a plan.
+    sess = ortboot.tune("conv.onnx")
+    for _ in range(40):
+        sess.run(None, image(7))
+    with pytest.raises(Exception, match="Unexpected input data type"):
+        sess.run(None, {"x": image(7)["x"].astype("float64")})
+    assert path_of(sess.run, None, image(7)) == "original"
+    """
+    assert warnings_of(gpu, code) == []
+
+
+def test_no_run_moves_to_a_cpu_kernel_that_saturates(gpu):
+    """Whether this machine's does, depends on its CPU. Where it does not, the shape moves."""
+    text = "(uint8[3, 4] x) => (int32[] y) { y = MatMulInteger(x, k) }"
+    save(gpu.cwd / "int8.onnx", text, k=numpy.full((4, 2), 127, "int8"))
+    code = """
+    slow_down(original=0.01, rewritten=0.02)
+    feed = {"x": numpy.full((3, 4), 255, "uint8")}
+    sess = ortboot.tune("int8.onnx")
+    assert {sess.run(None, feed)[0].item(0) for _ in range(60)} == {4 * 255 * 127}
+    is_exact = agrees(sess, feed, "int8.onnx")
+    assert path_of(sess.run, None, feed) == ("original" if is_exact else "rewritten")
+    """
+    assert warnings_of(gpu, code) == []
+
+
 def test_on_another_provider_nothing_is_tuned(gpu):
     code = """
     sess = ortboot.tune("conv.onnx", image(7), providers=[CPU])
@@ -289,7 +344,8 @@ made = [
 ]
 assert all(agrees(sess, feed, sess._model_path) for sess, feed in made)
 assert [type(sess) for sess, _ in made] == [ort.InferenceSession, *[Subclass] * 3]
-print(json.dumps([chooses(sess) for sess, _ in made]))
+assert chooses(made[0][0])
+print(json.dumps([hasattr(sess._sess, "rewritten") for sess, _ in made]))
 """
 
 

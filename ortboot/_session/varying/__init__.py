@@ -10,8 +10,8 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Set
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Set
+from typing import TYPE_CHECKING, Any
 
 from ... import _process
 from ..._models import protobuf
@@ -39,9 +39,14 @@ def can_help(request: Request) -> bool:
     """Whether the request asks for the rewrite, and could gain from it."""
     if not (request.varying_shapes or request.tune) or request.first != CUDA:
         return False
-    if str(request.providers[CUDA].get("enable_cuda_graph")).lower() in ("1", "true"):
-        return False  # A captured graph has one shape.
+    if _captures_a_graph(request.providers[CUDA]):
+        return False
     return could_gain(request.model) or _has_work_to_move(request)
+
+
+def _captures_a_graph(cuda_options: Mapping[str, Any]) -> bool:
+    """onnxruntime's own graph has one shape, and one model."""
+    return str(cuda_options.get("enable_cuda_graph")).lower() in ("1", "true")
 
 
 def could_gain(model: str | bytes) -> bool:
@@ -68,6 +73,11 @@ def tune_would_move(sess: InferenceSession, on_cpu: Set[str]) -> bool:
     return sess.get_providers()[0] == CUDA and bool(on_cpu & _MOVED_TO_GPU)
 
 
+def has_warned_of(sess: InferenceSession, on_cpu: Set[str]) -> bool:
+    """Whether tune() has said already why it could not take these operators to the GPU."""
+    return hasattr(sess, "_ortboot_could_not_move") and on_cpu <= _MOVED_TO_GPU
+
+
 def is_rewritten(sess: InferenceSession) -> bool:
     return hasattr(getattr(sess, "_sess", None), "rewritten")  # It is a Pair.
 
@@ -79,6 +89,8 @@ def pair_of(sess: InferenceSession) -> Pair | None:
 def why_not_rewritten(sess: InferenceSession) -> str:
     if sess.get_providers()[0] != CUDA:
         return "the session is not on CUDA"
+    if _captures_a_graph(sess.get_provider_options().get(CUDA, {})):
+        return "the provider's options set enable_cuda_graph"
     return getattr(sess, "_ortboot_not_rewritten", "a rewrite would gain nothing")
 
 
@@ -142,7 +154,9 @@ def session(
             request, options, own, providers, create_rewritten, for_new_shapes=for_new_shapes
         )
         if made:
-            chooser = None if request.varying_shapes else Chooser(_plans_kept())
+            chooser = None
+            if not request.varying_shapes and not rewritten.is_original_inexact(made):
+                chooser = Chooser(_plans_kept())
             arena = f"gpu:{request.device_id}"
             sess._sess = pair.Pair(sess._sess, made.sess._sess, arena, chooser)
             sess._sess.replaced = made.replaced
@@ -160,6 +174,8 @@ def session(
     lead = STAYS_SLOW if for_new_shapes else "Work stays on the CPU"
     tell.warn(f"{lead} for {name}: {reason}", ())
     note_why_not_rewritten(sess, reason)
+    if request.tune:
+        sess._ortboot_could_not_move = True
     return sess
 
 

@@ -8,8 +8,10 @@ it has lost on the rewritten model would have paid for one. It keeps the plan wh
 from __future__ import annotations
 
 import collections
+import contextlib
 import threading
-from collections.abc import Hashable, Sequence
+import time
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -113,6 +115,13 @@ class Chooser:
             plan.last_run = self._number
             return Turn(shape, plan if shape.runs % _CHECK_EVERY else None)
 
+    @contextlib.contextmanager
+    def timing(self, turn: Turn) -> Iterator[None]:
+        """Record the run in this block, unless it raises."""
+        start = time.perf_counter()
+        yield
+        self.record(turn, start, time.perf_counter())
+
     def record(self, turn: Turn, start: float, end: float) -> None:
         shape, plan = turn
         seconds = max(end - start, _SHORTEST)
@@ -126,6 +135,12 @@ class Chooser:
                 self._note_planning(shape, plan, seconds)
             elif start >= plan.ready_at:  # An earlier one has waited for the planning.
                 self._note_planned_run(shape, plan, seconds)
+
+    def give_up(self, turn: Turn) -> None:
+        """End this turn's plan, since the original has failed at a run that the other could do."""
+        with self._lock:
+            if turn.plan and self._plans.get(turn.shape) is turn.plan:
+                self._end(turn.shape, turn.plan)
 
     def moved(self) -> list[Moved]:
         with self._lock:
@@ -166,6 +181,15 @@ class Chooser:
         shape.since = self._number
         shape.runs = 0
 
+    def _end(self, shape: _Shape, plan: _Plan) -> None:
+        """A plan has not paid, so the next is made later."""
+        del self._plans[shape]
+        self._start_again(shape)
+        self._runs_without_plan = 0
+        self._patience = 1.0
+        if shape is not self._new:
+            self._gain = max(plan.gain / 4, _LEAST_GAIN)
+
     def _runs_to_repay(self, shape: _Shape) -> float:
         seconds = _median(shape.on_rewritten)
         gain = _LEAST_GAIN if shape is self._new else self._gain
@@ -182,11 +206,7 @@ class Chooser:
         most_credit = 3 * max(_median(self._prices), on_rewritten)
         plan.credit = min(plan.credit + on_rewritten - seconds, most_credit)
         if plan.credit < 0:  # The original is slower, or plans again since its values give shapes.
-            del self._plans[shape]
-            self._start_again(shape)
-            self._patience = 1.0
-            if shape is not self._new:
-                self._gain = max(plan.gain / 4, _LEAST_GAIN)
+            self._end(shape, plan)
             return
 
         plan.on_original.append(seconds)

@@ -9,7 +9,6 @@ from __future__ import annotations
 import collections
 import contextlib
 import sys
-import time
 from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -134,10 +133,15 @@ class Pair:
             return path(run, run_options)
 
         turn = self.chooser.choose(key)
-        path = self._on_original if turn.plan else self._on_rewritten
-        start = time.perf_counter()
-        outputs = path(run, run_options)
-        self.chooser.record(turn, start, time.perf_counter())
+        if turn.plan is None:
+            with self.chooser.timing(turn):
+                return self._on_rewritten(run, run_options)
+        with contextlib.suppress(Exception), self.chooser.timing(turn):
+            return self._on_original(run, run_options)
+
+        # The original can lack memory, or a kernel, at a shape that the rewritten model has served.
+        outputs = self._on_rewritten(run, run_options)  # A wrong call raises here.
+        self.chooser.give_up(turn)
         return outputs
 
     def _on_original(self, run: _Run, run_options: Any) -> Any:

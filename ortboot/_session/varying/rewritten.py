@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ... import _process
 from .. import graph, native
 from ..method import Create
-from ..providers import CUDA, Providers
+from ..providers import CPU, CUDA, Providers
 from ..request import Request
 from . import session_options
 
@@ -28,6 +28,12 @@ _BASIC_BUT_FOLDING = (
     "MatMulAddFusion;QDQPropagationTransformer;ReshapeFusion;RocmBlasAltImpl;"
     "SliceConcatToSpaceToDepthFusion;TransposeOptimizer;WeightBiasQuantization;WhereDummyDq"
 )
+_LARGEST_PRODUCTS = """
+    <ir_version: 8, opset_import: ["": 13]>
+    largest () => (int32[2, 2] total)
+    <uint8[2, 2] data = {255, 255, 255, 255}, int8[2, 2] weight = {127, 127, 127, 127}>
+    { total = MatMulInteger(data, weight) }
+"""
 
 
 class CannotRewrite(Exception):
@@ -104,6 +110,21 @@ def session(
     if folder:
         files.load_weights(model, folder)
     return _on_cuda(model, replaced, request, options, providers, create)
+
+
+def is_original_inexact(made: Rewritten) -> bool:
+    """Whether the rewritten model has quantised products that this machine's CPU can get wrong.
+
+    On an x86 without VNNI, onnxruntime adds each two products up in 16 bits, and those saturate.
+    """
+    if not made.replaced.keys() & {"ConvInteger", "MatMulInteger"}:
+        return False
+    model = sys.modules["onnx"].parser.parse_model(_LARGEST_PRODUCTS).SerializeToString()
+    options = sys.modules["onnxruntime"].SessionOptions()
+    options.intra_op_num_threads = 1
+    options.use_per_session_threads = made.sess.get_session_options().use_per_session_threads
+    (total,) = native.create(Request(model, options, {CPU: {}}), options, {CPU: {}}).run(None, {})
+    return bool(total.item(0) != 2 * 255 * 127)
 
 
 def _how_to_get_onnx(error: ImportError) -> str:
