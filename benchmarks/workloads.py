@@ -40,7 +40,7 @@ WAYS = ("CPU", "CUDA", "tune()")
 NEW_SHAPES = 9  # Beside the first, which starts a session up.
 WARM_UP = 200  # Runs at one shape, or as many as take the seconds below.
 WARM_UP_SECONDS = 3
-FOR_STREAMS = ("rec", "det", "piper")  # With the others, no stream of a few seconds is long enough.
+FOR_STREAMS = ("rec", "det", "piper", "minilm8", "kokoro")  # The others have one way, or take long.
 TURN = 20  # Runs of a stream, after which the next session has its turn.
 
 
@@ -60,7 +60,8 @@ def with_cost(make, path):
 
 def forget_times(sess):
     """As a new session from tune(), which would take seconds to make."""
-    if pair := pair_of(sess):
+    pair = pair_of(sess)
+    if pair and pair.chooser:
         pair.chooser = Chooser(pair.chooser._most_plans)
 
 
@@ -175,6 +176,7 @@ def time_streams(workload, seconds):
         these = [feeds[(shape + 5 * number) % len(feeds)] for shape in stream]
         plain, rewritten, tuned = total_ms(*sessions, these)
         ratios[name] = tuned / min(plain, rewritten)
+    print(workload.title, ratios, file=sys.stderr)
     return count, ratios
 
 
@@ -298,7 +300,7 @@ def main():
     parser.add_argument("--only", metavar="NAME,...", help=", ".join(REAL_WORKLOADS))
     parser.add_argument("--other", type=Path, metavar="CHECKOUT", help='for "examples"')
     parser.add_argument("--seconds", type=float, default=1.0, help="for one shape of one model")
-    parser.add_argument("--stream-seconds", type=float, default=4.0, help="for one way of one")
+    parser.add_argument("--stream-seconds", type=float, default=3.0, help="for one way of one")
     parser.add_argument("--shapes", type=int, default=10_000, help='for "memory"')
     parser.add_argument("--chart", metavar="FILE")
     options = parser.parse_args()
