@@ -136,7 +136,7 @@ class Judge:
             return "tune() raised", repr(error)
         if not tuned.tuning[0].graph:
             return "no graph", tuned.tuning[0].reason
-        tuned.session = None  # From here on, only a graph can answer.
+        tuned._sess = None  # From here on, only a graph can answer.
         try:
             right = agrees(tuned, results)
         except Exception as error:

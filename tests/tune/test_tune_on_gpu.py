@@ -20,7 +20,7 @@ def parse(text):
     return onnx.parser.parse_model(header + text).SerializeToString()
 def no_plain(fast):
     "From here on, only a graph can answer."
-    plain, fast.session = fast.session, None
+    plain, fast._sess = fast.session, None
     return plain
 """
 CHAIN = "a = Relu(x) b = Tanh(a) c = Neg(b) d = Exp(c) e = Sin(d) z = Add(e, x)"
@@ -42,10 +42,12 @@ def test_10000_runs_on_16_threads_beside_a_busy_session(host):
             graphs._most_runs = 3  # Two runs replay and one waits, whatever speed was measured.
         assert [one.graph for one in fast.tuning] == [True] * 3, fast.tuning
         plain, plain_runs = fast.session, []
-        def counted(*arguments):
-            plain_runs.append(None)
-            return plain.run(*arguments)
-        fast.session = types.SimpleNamespace(run=counted)
+        class Counted:
+            def __getattr__(self, name):
+                if name == "run":
+                    plain_runs.append(None)
+                return getattr(plain._sess, name)
+        fast._sess = Counted()
         feeds = [image(side) for side in sides for _ in range(333)]
         expected = [plain.run(None, feed) for feed in feeds]
         assert min(map(difference, expected, expected[1:])) > 0.002  # A stale result would show.

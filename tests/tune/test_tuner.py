@@ -77,7 +77,7 @@ def gpu(monkeypatch):
 def test_a_right_graph_is_kept_and_serves(gpu):
     fast = gpu.tune(ADD, FEED)
     assert fast.tuning == (ortboot.Tuning({"x": (4, 6), "y": (4, 6)}, True, 2.0, None),)
-    fast.session = None
+    fast._sess = None
     assert (fast.run(None, {"x": X, "y": -X})[0] == 0).all()
 
 
@@ -239,7 +239,7 @@ def test_a_failed_shape_does_not_keep_the_others_memory(gpu):
     gc.disable()  # It must go with the last reference, which a cycle would prevent.
     try:
         fast = gpu.tune(ADD, FEED, {"x": X[:2], "y": X[:2]})
-        plain = weakref.ref(fast.session)
+        plain = weakref.ref(fast)
         del fast, gpu.tuned
         assert plain() is None and not gpu.open_streams()
     finally:
@@ -263,7 +263,7 @@ def test_half_precision_inside_a_function_counts():
 
 def test_ctrl_c_at_any_line_of_a_run_loses_no_graph(gpu):
     tuned = gpu.tune(ADD, FEED)
-    tuned.session = None  # A run that went there would fail.
+    tuned._sess = None  # A run that went there would fail.
 
     def interrupt_at(line):
         lines = itertools.count()
@@ -310,7 +310,7 @@ def test_an_operator_rules_a_graph_out_even_if_the_outputs_would_agree(gpu):
 def test_a_replay_takes_each_runs_inputs_however_they_lie_in_memory(gpu, rows):
     x, y = numpy.random.default_rng(0).random((2, rows, 6), "float32")
     fast = gpu.tune(ADD, {"x": x, "y": x})
-    fast.session = None  # A run that went there would fail.
+    fast._sess = None  # A run that went there would fail.
 
     inputs = [y, numpy.asfortranarray(2 * y), (3 * y).repeat(2, axis=1)[:, ::2]]
     outputs = [fast.run(None, {"y": one, "x": x})[0] for one in inputs]
