@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from . import _terminal
-from ._report import Finding, details, render
+from ._report import Finding, details, for_reader, render
 
 _MOST_LINES = 5
 
@@ -30,8 +30,9 @@ class GpuUnavailableError(OrtbootError):
         super().__init__(self.findings)
 
     def __str__(self) -> str:
+        text = render(for_reader(self.findings))
         in_traceback = len(f"ortboot.{type(self).__name__}: ")
-        return _terminal.wrap(render(self.findings), details(self.findings), in_traceback)
+        return _terminal.wrap(text, details(self.findings), in_traceback)
 
 
 class NameUnavailableError(OrtbootError, AttributeError):
@@ -65,12 +66,13 @@ class OrtbootWarning(UserWarning):
 
 def warning(lead: str, findings: Sequence[Finding]) -> OrtbootWarning:
     """A warning with as much of the findings as fits."""
-    lines = f"{lead} {render(findings)}".strip().splitlines()
+    shown = for_reader(findings)
+    lines = f"{lead} {render(shown)}".strip().splitlines()
     if len(lines) > _MOST_LINES:
         # The first line of the cause, then the fix if that fits, and otherwise more of the cause.
-        middle = findings[0].fix.splitlines()
+        middle = shown[0].fix.splitlines()
         if len(middle) > _MOST_LINES - 2:
-            middle = findings[0].message.splitlines()[1:3]  # Never a part of a command.
+            middle = shown[0].message.splitlines()[1:3]  # Never a part of a command.
         lines = [lines[0], *middle, "For the rest, run `ortboot doctor`."]
 
     result = OrtbootWarning("\n".join(lines))

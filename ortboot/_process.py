@@ -55,6 +55,8 @@ class _State:
         self.require_gpu: bool | None = None  # As patch() was told. With None, the variable says.
         self.tune: bool | None = None  # Likewise.
         self.varying_shapes = False
+        self.is_under_run = False  # `ortboot run` has started this program.
+        self.explains_no_driver = False  # There is none, and one that asks for CUDA is told so.
 
         # Each of these warnings is given once.
         self.import_warning_given = False
@@ -79,7 +81,7 @@ class _State:
 
     @property
     def patches_sessions(self) -> bool:
-        return self.is_gpu_asked_for or self.tunes or self.varying_shapes
+        return self.is_gpu_asked_for or self.tunes or self.varying_shapes or self.explains_no_driver
 
     @property
     def requires_gpu(self) -> bool:

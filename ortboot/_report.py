@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from . import _terminal
@@ -43,6 +43,14 @@ Code = Literal[
 ]
 NO_GPU = ("driver-missing", "no-device")  # The codes that say that there is none to be had.
 _OPERATORS_COUNTED = 6
+INSTALL = "Fix: this installs the build that suits this machine:\n  ortboot install"
+_FIXES_WITH_NO_GPU = {
+    "onnxruntime-missing": INSTALL,
+    "cpu-build": (
+        'With no GPU that is no fault: models run on the CPU here, with providers="auto". '
+        "To install for another machine, use `ortboot install --gpu`."
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -171,6 +179,14 @@ def no_gpu_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     """To a reader, no other cause matters before that one. A fix that was cut off still leads."""
     leading = ("fix-interrupted", *NO_GPU)
     return tuple(sorted(findings, key=lambda finding: finding.code not in leading))
+
+
+def for_reader(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """As `no_gpu_first`. And where there is no GPU, gigabytes of CUDA wheels are no fix."""
+    findings = no_gpu_first(findings)
+    if not any(finding.code in NO_GPU for finding in findings):
+        return findings
+    return tuple(replace(one, fix=_FIXES_WITH_NO_GPU.get(one.code, one.fix)) for one in findings)
 
 
 def details(findings: Iterable[Finding]) -> list[str]:

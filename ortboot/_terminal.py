@@ -7,10 +7,14 @@ line that is indented by two to four spaces is something to paste, and stays who
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Collection
 
 _DEEPEST_COMMAND = 4  # A line that is indented further goes on from a table's row above it.
 _LONGEST_LABEL = 13
+_OWN_COMMAND = r"(?m)(^  |`)ortboot(?= (install|doctor|bench|run|enable|disable)\b)"
+
+program = "ortboot"  # What starts ortboot in the user's shell. The command line sets it.
 
 
 def size() -> tuple[int, int]:
@@ -31,13 +35,14 @@ def _setting(variable: str) -> int:
 
 
 def wrap(text: str, details: Collection[str] = (), taken: int = 0) -> str:
-    """Break the lines of prose between words.
+    """Break the lines of prose between words, and spell our own commands with `program`.
 
     Args:
         text: What is about to be printed.
         details: Its lines that are indented, and are prose all the same.
         taken: How many columns of the first line something else takes.
     """
+    text = re.sub(_OWN_COMMAND, lambda match: match[1] + program, text)
     width, _ = size()
     if not width:
         return text

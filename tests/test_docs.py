@@ -33,7 +33,7 @@ def test_examples_without_a_gpu(machine, code):
     if re.search(r"(?m)^sess = ortboot\.(session|tune)", code) and not re.search(
         "auto|allow_cpu", code
     ):
-        assert "GpuUnavailableError: onnxruntime" in done.stderr and "Fix" in done.stderr
+        assert "GpuUnavailableError: There is no NVIDIA" in done.stderr and "Fix" in done.stderr
     else:
         assert done.returncode == 0, done.stderr
 

@@ -222,7 +222,8 @@ def test_without_onnxruntime_the_error_says_what_to_install(machine, use):
     hide = "sys.path[:] = [p for p in sys.path if not os.path.isdir(p + '/onnxruntime')]"
     prelude = f"import os, sys, packaging, ortboot; {hide}; assert not hasattr(ortboot, 'x')"
     last = machine.start("-c", f"{prelude}\n{use}").stderr.rpartition("Error: ")[2]
-    assert "onnxruntime is not installed" in last and "onnxruntime-gpu>=" in last
+    fix = "ortboot install" if "session" in use else "onnxruntime-gpu>="
+    assert "onnxruntime is not installed" in last and fix in last
 
 
 @pytest.mark.linux

@@ -13,6 +13,7 @@ CPU_WHEEL = "onnxruntime"
 GPU_WHEEL = "onnxruntime-gpu"
 DIRECTML_WHEEL = "onnxruntime-directml"
 GPU_WHEELS = (GPU_WHEEL, DIRECTML_WHEEL)  # Each has the CPU wheel's module, and takes its place.
+OVERRIDE_CUDA = "CONDA_OVERRIDE_CUDA"  # conda takes this for the driver's CUDA version.
 
 
 class Advice(Exception):
@@ -36,6 +37,7 @@ class PackageChange:
         fresh: A file is damaged, and the installer's cache may hold the same damage.
         conda: Whether conda is the installer.
         version: The newest release of onnxruntime that `install` admits, if it names a build.
+        override_cuda: The value for CONDA_OVERRIDE_CUDA, if conda is not to ask the driver.
     """
 
     remove: tuple[Package, ...] = ()
@@ -43,6 +45,7 @@ class PackageChange:
     fresh: bool = False
     conda: bool = False
     version: str = ""
+    override_cuda: str = ""
 
     @property
     def requirements(self) -> dict[str, Requirement]:

@@ -6,12 +6,12 @@ import os
 import sys
 from collections.abc import Sequence
 
-from .._gpu.driver import Driver
+from .._gpu.driver import Driver, cuda_version
 from .._locate import catalog
 from .._locate.catalog import group_of
 from .._locate.installation import Installation
 from . import nvidia_wheels
-from .change import Advice, PackageChange
+from .change import OVERRIDE_CUDA, Advice, PackageChange
 from .releases import Release
 from .target import Target
 
@@ -51,7 +51,10 @@ def change_for(
         )
 
     specs.append(_cuda_spec(target, alternatives))
-    return PackageChange(install=tuple(specs), fresh=is_damaged, conda=True)
+    override = ""
+    if driver.is_static and OVERRIDE_CUDA not in os.environ:  # conda would go by this machine.
+        override = cuda_version(driver.cuda or target.cuda * 1000)
+    return PackageChange(install=tuple(specs), fresh=is_damaged, conda=True, override_cuda=override)
 
 
 def _package(family: str, installed: set[str]) -> str:

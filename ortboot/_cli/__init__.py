@@ -10,14 +10,16 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from .. import _process, _terminal
 from .._errors import UsageError
 from .._models import TOLERANCE
+from .._system import shell
 from .._system.child import TIME_LIMIT
+from .._system.programs import find_program
 
-_Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+_Commands: TypeAlias = "argparse._SubParsersAction[_Parser]"
 
 # The module that has each command's main(). It is imported only when that is asked for.
 _MODULES = {
@@ -41,14 +43,10 @@ _EXAMPLES = {
         "ortboot install --yes --gpu T4 --driver 535   # in a Dockerfile",
     ),
     "doctor": (
-        "ortboot doctor model.onnx",
         "ortboot doctor --fix",
         'ortboot doctor --gpu "RTX 4090" --driver 535',
     ),
-    "bench": (
-        "ortboot bench model.onnx",
-        "ortboot bench model.onnx --shape x=1x3x640x640 --batch 1,8 --tune",
-    ),
+    "bench": ("ortboot bench model.onnx --shape x=1x3x640x640 --batch 1,8 --tune",),
     "run": ("ortboot run app.py", "ortboot run --require-gpu -m uvicorn app:app"),
 }
 
@@ -56,9 +54,24 @@ _WRONG_USAGE = 2
 _INTERRUPTED = 130  # As a shell reports Ctrl+C.
 
 
+class _Parser(argparse.ArgumentParser):
+    def parse_known_args(self, *arguments: Any, **keywords: Any) -> Any:
+        """A command refuses an unknown flag itself, so that the usage that is shown is its own."""
+        options, unknown = super().parse_known_args(*arguments, **keywords)
+        if unknown:
+            self.error(f"unrecognized arguments: {' '.join(unknown)}")
+        return options, unknown
+
+    def error(self, message: str) -> NoReturn:
+        self.print_usage(sys.stderr)
+        self.exit(_WRONG_USAGE, _terminal.wrap(f"{self.prog}: error: {message}") + "\n")
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command in `argv`, or in this program's arguments. Returns the exit status."""
     _prepare_streams()
+    if argv is None:
+        _terminal.program = _as_started()
     try:
         try:
             return _run(argv)
@@ -82,6 +95,19 @@ def _prepare_streams() -> None:
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
         elif isinstance(stream, io.TextIOWrapper):  # A path may not fit the console's code page.
             stream.reconfigure(errors="backslashreplace")
+
+
+def _as_started() -> str:
+    """How the user starts ortboot. In an environment that is not activated, its name will not."""
+    script = sys.argv[0]
+    if "UV_RUN_RECURSION_DEPTH" in os.environ:  # `uv run` sets it, and has changed our PATH.
+        return "uv run ortboot"
+    if os.path.basename(script) == "__main__.py":  # As in `python -s -m ortboot`.
+        return shell.line(sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1])
+    on_path = find_program("ortboot")
+    if on_path and os.path.samefile(os.path.dirname(on_path), os.path.dirname(script) or "."):
+        return "ortboot"
+    return shell.line([script])
 
 
 def _run(argv: Sequence[str] | None) -> int:
@@ -131,7 +157,7 @@ def _batch_sizes(text: str) -> list[int]:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="ortboot",
         description="Get onnxruntime onto the GPU.",
         epilog=_examples("ortboot"),
@@ -144,7 +170,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_doctor(commands)
     _add_bench(commands)
     _add_run(commands)
-    _add_command(commands, "enable", "give the preload to every Python of this environment")
+    _add_command(commands, "enable", "do as `run` does, for every Python of this environment")
     _add_command(commands, "disable", "undo `ortboot enable`")
     return parser
 
@@ -171,7 +197,7 @@ def _examples(command: str) -> str | None:
 def _add_install(commands: _Commands) -> None:
     about = "install the onnxruntime and libraries that suit this machine"
     add = _add_command(commands, "install", about).add_argument
-    add("--yes", action="store_true", help="do not ask")
+    add("-y", "--yes", action="store_true", help="do not ask")
     add("--gpu", action="append", help="install for another machine's GPU, such as T4 or 7.5")
     add(
         "--driver",
@@ -183,7 +209,7 @@ def _add_install(commands: _Commands) -> None:
 
 def _add_doctor(commands: _Commands) -> None:
     about = "say whether the GPU works; if not, why, and what fixes it"
-    add = _add_command(commands, "doctor", about).add_argument
+    add = _add_command(commands, "doctor", about, "ortboot doctor [OPTIONS] [MODEL]").add_argument
     add("model", nargs="?", metavar="MODEL", help="also say which of its nodes stay on the CPU")
     add("-v", "--verbose", action="store_true", help="print all details, and each library's path")
     add("--json", action="store_true", help="print the report as JSON")
@@ -209,7 +235,7 @@ def _add_doctor(commands: _Commands) -> None:
     )
     add("--device-id", type=int, default=0, metavar="N", help="which GPU; default: 0")
     add("--fix", action="store_true", help="offer to run the commands that fix the packages")
-    add("--yes", action="store_true", help="with --fix: do not ask")
+    add("-y", "--yes", action="store_true", help="with --fix: do not ask")
     add(
         "--timeout",
         type=_positive_number,
@@ -221,14 +247,14 @@ def _add_doctor(commands: _Commands) -> None:
 
 def _add_bench(commands: _Commands) -> None:
     about = "compare a model's latency on the CPU and the GPU"
-    add = _add_command(commands, "bench", about).add_argument
+    add = _add_command(commands, "bench", about, "ortboot bench [OPTIONS] [MODEL]").add_argument
     add("model", nargs="?", metavar="MODEL", help="default: a small built-in convolutional model")
     add(
         "--shape",
         action="append",
         default=[],
         metavar="NAME=SIZE",
-        help="of an input (x=1x3x640x640) or a free dimension (length=128); may be repeated",
+        help="of an input (x=1x3x64x64) or a dimension (n=8)",
     )
     add("--inputs", metavar="FILE", help="an .npz file with an array for each input")
     add("--batch", type=_batch_sizes, metavar="SIZES", help="batch sizes, such as 1,8,32")
@@ -236,12 +262,14 @@ def _add_bench(commands: _Commands) -> None:
         "--seconds",
         type=_positive_number,
         default=1.0,
+        metavar="N",
         help="for each measurement; default: %(default)g",
     )
     add(
         "--tolerance",
         type=_positive_number,
         default=TOLERANCE,
+        metavar="N",
         help="for outputs; default: %(default)g",
     )
     add("--device-id", type=int, default=0, metavar="N", help="which GPU; default: 0")
@@ -252,7 +280,7 @@ def _add_bench(commands: _Commands) -> None:
 
 
 def _add_run(commands: _Commands) -> None:
-    about = "run an unmodified program with the preload"
+    about = "run an unmodified program, so that it finds NVIDIA's libraries"
     usage = "ortboot run [OPTIONS] (SCRIPT | -m MODULE | COMMAND) [ARGS ...]"
     add = _add_command(commands, "run", about, usage).add_argument
     add("--require-gpu", action="store_true", help="fail unless the sessions get the GPU")

@@ -20,6 +20,7 @@ from .._errors import GpuUnavailableError, UsageError
 from .._report import details, render
 from .._session import runtime
 from .._session.request import checked_model
+from . import screen
 
 
 def main(options: argparse.Namespace) -> int:
@@ -35,7 +36,8 @@ def main(options: argparse.Namespace) -> int:
     try:
         runtime.import_or_refuse()
     except GpuUnavailableError as error:
-        print(_terminal.wrap(render(error.findings), details(error.findings)), file=sys.stderr)
+        findings = screen.with_install_as_fix(error.findings)
+        print(_terminal.wrap(render(findings), details(findings)), file=sys.stderr)
         return 1
 
     result = _measure(model, options, has_tensorrt)

@@ -14,7 +14,7 @@ from .._errors import UsageError
 from .._gpu import described
 from .._gpu.driver import UNCHECKED, WAIVED, Driver
 from .._launch import enable
-from .._report import Report
+from .._report import Report, for_reader
 from . import screen
 from .screen import redact
 
@@ -73,7 +73,10 @@ def _diagnose(options: argparse.Namespace, driver: Driver) -> int:
         return exit_status(report)
 
     if verdict.repair and not options.verbose:
-        report = screen.without_cuda_wheels(report, verdict.repair.codes)
+        findings = for_reader(report.findings)
+        if not driver.is_static:
+            findings = screen.with_install_as_fix(findings)
+        report = dataclasses.replace(report, findings=findings)
     screen.show_report(report, verbose=options.verbose)
     return exit_status(report)
 

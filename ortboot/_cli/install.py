@@ -36,8 +36,10 @@ def main(options: argparse.Namespace) -> int:
     report, outcome = fix.run()
 
     report = _doctor.with_unfinished_fix(report, driver)
-    provider = "" if fix.signal else verdicts[-1].provider
-    ending = "\n\n".join([outcome, *_what_next(report, provider, driver)])
+    paragraphs = [outcome]
+    if verdicts[-1].provider and not fix.signal:
+        paragraphs += _what_next(report, verdicts[-1], driver, has_offered=bool(fix.shown))
+    ending = "\n\n".join(paragraphs)
     if report == fix.shown:
         screen.show(ending)
     else:
@@ -51,13 +53,19 @@ def _is_a_remark(finding: Finding) -> bool:
     return not finding.fix
 
 
-def _what_next(report: Report, provider: str, driver: Driver) -> Iterator[str]:
-    """The last paragraphs. `provider` is the one that has passed the check, if any has."""
+def _what_next(
+    report: Report, verdict: Verdict, driver: Driver, *, has_offered: bool
+) -> Iterator[str]:
+    """The last paragraphs, where a provider has passed the check."""
+    provider = verdict.provider
     remarks = [finding.message for finding in report.findings if _is_a_remark(finding)]
     lacks_a_gpu = remarks or any(finding.code in NO_GPU for finding in report.findings)
-    if lacks_a_gpu and provider in (CPU, ""):
+    if lacks_a_gpu and provider == CPU:
+        if has_offered:  # The remarks stand above the offer.
+            remarks = []
         yield " ".join([*remarks, _ANOTHER_MACHINE])
-    if provider and (report.ok or provider != CUDA):
+    yield from verdict.other_gpus
+    if report.ok or provider != CUDA:
         yield _what_to_call(report, provider, driver)
 
 

@@ -5,21 +5,17 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from .. import _report, _terminal
 from .._launch import enable
 from .._locate import catalog
-from .._report import NO_GPU, Finding, Library, Report
+from .._report import Finding, Library, Report
 from .._system import shell
 
 _ROWS_OF_THE_SHELL = 2  # The command that was typed, and the next prompt.
-_MORE = "For the paths and all details: ortboot doctor --verbose"
-_SET_UP = (
-    "Fix: `ortboot install` installs what suits this machine. To install for another one, "
-    "add --gpu."
-)
+_MORE = "For the paths and all details: `ortboot doctor --verbose`"
 
 
 def show(text: str, findings: Sequence[Finding] = (), *, ok: bool | None = None) -> None:
@@ -56,16 +52,12 @@ def show_verdict(report: Report, footer: str, table: str = "") -> None:
     show(text, findings, ok=report.ok)
 
 
-def without_cuda_wheels(report: Report, codes: Collection[str]) -> Report:
-    """Where there is no GPU, the findings with these codes get no gigabytes as their fix."""
-    if not any(finding.code in NO_GPU for finding in report.findings):
-        return report
-    findings = []
-    for finding in report.findings:
-        if finding.code in codes and finding.code in ("cpu-build", "onnxruntime-missing"):
-            finding = dataclasses.replace(finding, fix=_SET_UP)
-        findings.append(finding)
-    return dataclasses.replace(report, findings=tuple(findings))
+def with_install_as_fix(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """An environment with no onnxruntime needs no repair, only setting up."""
+    return tuple(
+        dataclasses.replace(one, fix=_report.INSTALL) if one.code == "onnxruntime-missing" else one
+        for one in findings
+    )
 
 
 def redact(value: Any) -> Any:

@@ -36,7 +36,7 @@ def diagnose(model: str | os.PathLike[str] | None = None, *, static: bool = Fals
         static: Ask for no GPU or driver, only that onnxruntime imports and its libraries load.
 
     Returns:
-        The `Report` that `ortboot doctor` prints.
+        The `Report` that `ortboot doctor --verbose` prints.
 
     Example:
         >>> print(ortboot.diagnose())

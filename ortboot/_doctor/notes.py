@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from typing import NamedTuple
 
+from .._diagnosis import gpu_checks
 from .._gpu import described, kernels
 from .._gpu.described import drivers_for
 from .._gpu.driver import Driver, cuda_version
@@ -72,6 +73,20 @@ def on_machines(setup: Setup) -> list[str]:
     if not suited:
         return ["It suits no GPU: the build and cuDNN have kernels for different ones."]
     return [_line(terms, suited[terms]) for terms in sorted(suited)]
+
+
+def on_other_gpus(setup: Setup, driver: Driver) -> list[str]:
+    """Packages are chosen for one GPU. Which of the machine's others they have no code for."""
+    lines = []
+    for index, gpu in enumerate(driver.gpus or ()):
+        with_that = driver._replace(device_id=index)
+        errors = gpu_checks.provider_kernel_errors(setup.installation, with_that)
+        if errors or gpu_checks.cudnn_kernel_errors(setup.plan, with_that):
+            lines.append(
+                f"GPU {index}, {gpu}, will not work with these packages. "
+                f"For those that it needs, see `ortboot doctor --device-id {index}`."
+            )
+    return lines
 
 
 def on_description(driver: Driver) -> list[str]:

@@ -61,6 +61,7 @@ class Verdict(NamedTuple):
     repair: Repair | None = None
     fell_back: bool = False  # onnxruntime took the CPU in place of CUDA, and has logged why.
     provider: str = ""  # The one that has passed the check, if any has.
+    other_gpus: Sequence[str] = ()  # A sentence for each further GPU that the packages do not suit.
 
 
 class _Result(NamedTuple):
@@ -133,6 +134,8 @@ def diagnose(question: Question) -> Iterator[Step | Verdict]:
     if not any(isinstance(error, OldRuntime) for error in errors):
         problems += dll_checks.warnings(setup.installation)
     verdict = _final_verdict(problems, result, setup, driver)
+    if question.is_for_install and result.checks:
+        verdict = verdict._replace(other_gpus=notes.on_other_gpus(setup, driver))
     yield verdict._replace(fell_back=runs.fell_back, provider=provider if result.checks else "")
 
 
@@ -244,7 +247,9 @@ def _try_provider(
         if findings:
             return _Result(findings=findings)
 
-    place = driver.gpu.name if driver.gpu and provider == CUDA else provider
+    place = "the CPU" if provider == CPU else provider
+    if driver.gpu and provider == CUDA:
+        place = driver.gpu.name
     for operator, model in (("MatMul", _models.MATMUL), ("Conv", _models.CONV)):
         yield Step(f"running a {operator} on {place}")
         if findings := runs.compare_with_cpu(model):
@@ -258,7 +263,7 @@ def _try_provider(
     findings, cpu_nodes = runs.place_nodes(question.model)
     if findings:
         return _Result(checks, findings, cpu_nodes)
-    checks.append(f"the model gets {'the GPU' if provider == CUDA else provider}")
+    checks.append(f"the model gets {'the GPU' if provider == CUDA else place}")
     if provider != CUDA:
         return _Result(checks, findings, cpu_nodes)
     return _Result(checks, findings, cpu_nodes, notes.on_model(question.model))

@@ -36,7 +36,6 @@ Examine = Callable[[bool], tuple[Report, Repair | None]]
 _NOT_OF_PACKAGES = {"provider-inactive", "out-of-memory", "gpu-busy"}
 _UNCHANGED = "Nothing was changed."
 _CHECK_WAS_STOPPED = "The last check was stopped."
-_ADD_YES = "To go ahead without a question, add --yes."
 
 
 class _FailedCheckError(Exception):
@@ -83,8 +82,10 @@ class Fix:
                     return self._report(), str(refusal)
 
             report, repair = self._diagnose(plain=False)
-            if not repair:
+            if not repair and report.ok:
                 return report, f"No change of packages is called for. {done}"
+            if not repair:
+                return report, f"No change of packages that ortboot can make would help. {done}"
             self._dialogue.show_causes(_without_our_own_fix(report, repair))
             self.shown = report
 
@@ -92,7 +93,7 @@ class Fix:
                 try:
                     installer, offer, runner = self._agree_on_offer(repair, lock_file)
                 except RefusalError as refusal:
-                    return report, f"{done} {refusal}"
+                    return report, f"{done} {refusal}".rstrip()
                 report, outcome = self._carry_out(installer, offer, runner, report, repair)
             if self._journal.left_by:
                 self._dialogue.say(self._what_is_left())
@@ -104,7 +105,7 @@ class Fix:
         had_changes = journal.has_changes()
         is_readable = self._announce_recovery()
         if not self._dialogue.agrees():
-            raise RefusalError(f"{_UNCHANGED} {_ADD_YES}")
+            raise RefusalError(f"{_UNCHANGED} {self._how_to_agree()}".rstrip())
 
         try:
             with self._signals.holding_back():
@@ -149,6 +150,10 @@ class Fix:
         )
         return True
 
+    def _how_to_agree(self) -> str:
+        """Nothing for a user who was asked, and has said no."""
+        return "" if self._dialogue.can_ask() else "To go ahead without a question, add --yes."
+
     def _what_is_left(self) -> str:
         journal = self._journal
         text = f"{journal.folder} is no longer needed, but cannot be deleted ({journal.left_by})."
@@ -178,7 +183,7 @@ class Fix:
 
                 self._dialogue.say(str(offer))
                 if not self._dialogue.agrees():
-                    raise RefusalError(_ADD_YES)
+                    raise RefusalError(self._how_to_agree())
                 _check_that_nothing_moved(offer, installed)
                 return installer, offer, runner
         except BaseException as error:
@@ -229,8 +234,7 @@ class Fix:
             if finding.severity == "error" and finding.code not in may_remain | _NOT_OF_PACKAGES:
                 # No check after the undo can tell this.
                 self._dialogue.show_causes(_without_our_own_fix(report, further))
-                cause = finding.message.splitlines()[0]
-                raise _FailedCheckError(f"the result had a fault: {cause}")
+                raise _FailedCheckError("the new packages had the fault that is shown above")
         return report
 
     def _undo(self, cause: str, offer: Offer, before: Report) -> tuple[Report, str]:
@@ -306,8 +310,7 @@ def _without_our_own_fix(report: Report, repair: Repair | None) -> Report:
 
 def _note_download_size(offer: Offer, installer: Installer, runner: Runner) -> None:
     with contextlib.suppress(Exception):  # Whatever keeps it from being known, the fix goes on.
-        if sentence := sizes.sentence(installer.download_sizes(offer, runner), offer.to_install):
-            offer.notes.insert(0, sentence)
+        offer.size = sizes.sentence(installer.download_sizes(offer, runner), offer.to_install)
 
 
 def _installer_for(repair: Repair) -> Installer:
@@ -325,7 +328,7 @@ def _installer_for(repair: Repair) -> Installer:
         )
     for site in owner.sites():
         if os.path.exists(site) and not environment.may_write_in(site):
-            raise RefusalError(f"You may not write to {site}.")
+            raise RefusalError(f"You may not write to {site}. {environment.MAKE_A_VENV}")
 
     best = repair.changes[0]
     project = owner.uv_project()
@@ -358,7 +361,7 @@ def _best_offer(installer: Installer, repair: Repair, runner: Runner) -> Offer:
             failures.append(error)
         else:
             if change != repair.changes[0]:
-                offer.notes.insert(0, f"That is not the first choice: {_why_not(failures)}")
+                offer.notes.insert(0, f"What follows is not the first choice: {_why_not(failures)}")
             return offer
 
     for failure in failures:

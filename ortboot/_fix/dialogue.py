@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import re
+import stat
 import sys
 from collections.abc import Sequence
 from typing import TextIO
@@ -43,14 +46,27 @@ class Dialogue:
             parts.append(_report.table(rows))
         self.say("\n\n".join(parts) + "\n", _report.details(report.findings))
 
+    def can_ask(self) -> bool:
+        """Whether somebody would see a question. One in a pipe may be seen, as with `| tee`."""
+        if not sys.stdin or not sys.stdin.isatty():
+            return False
+        return self.out.isatty() or stat.S_ISFIFO(os.fstat(self.out.fileno()).st_mode)
+
     def agrees(self) -> bool:
         """Ask the user, unless --yes has answered. With no terminal, the answer is no."""
         if self._yes:
             return True
-        if not sys.stdin or not sys.stdin.isatty():
+        if not self.can_ask():
             return False
-        print("Go ahead? [y/N] ", end="", file=self.out, flush=True)
-        return sys.stdin.readline().strip().lower() in ("y", "yes")
+        answer = ""
+        try:
+            print("Go ahead? [y/N] ", end="", file=self.out, flush=True)
+            answer = sys.stdin.readline()
+        finally:
+            if not answer.endswith("\n"):  # After Ctrl-C or Ctrl-D.
+                with contextlib.suppress(OSError):  # The terminal is closed.
+                    print(file=self.out, flush=True)
+        return answer.strip().lower() in ("y", "yes")
 
 
 def redact(text: str) -> str:

@@ -64,12 +64,14 @@ class Offer:
         steps: Each package of this environment that is added, removed or changed.
         edits: A project's files, with their new content.
         notes: What else the user should know before agreeing, a paragraph each.
+        size: A sentence on the size of the download, if that is known.
     """
 
     change: PackageChange
     steps: list[Step]
     edits: list[FileEdit] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    size: str = ""
 
     @property
     def to_install(self) -> dict[str, str]:
@@ -88,8 +90,9 @@ class Offer:
         return [package for package in owner.own_packages() if package.name in names]
 
     def __str__(self) -> str:
+        """The packages and their size come last, so that they are on the screen at the question."""
         steps = "\n  ".join(["To change in this environment:", *map(str, self.steps)])
-        return "\n".join([steps, *self.notes])
+        return "\n".join([*self.notes, steps, self.size]).rstrip()
 
 
 def steps_for(change: PackageChange, versions: Mapping[str, str]) -> list[Step]:

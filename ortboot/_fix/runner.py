@@ -70,13 +70,16 @@ class Runner:
             _wait_or_kill(process)
         _check(process)
 
-    def run_to_its_end(self, command: Command) -> None:
+    def run_to_its_end(self, command: Command, variables: Variables) -> None:
         """As `run`, for an installer that undoes its own work, and so must never be killed.
 
         A Ctrl-C reaches it from the terminal, as it reaches us.
         """
         out = self._dialogue.out
-        with self._dialogue.progress.paused(), self._start(command, None, out, None) as process:
+        with (
+            self._dialogue.progress.paused(),
+            self._start(command, variables, out, None) as process,
+        ):
             try:
                 process.wait()
             finally:  # Only the first signal interrupts a fix.

@@ -12,6 +12,9 @@ _BRANCH_WIDTH = 5  # Branch 620 has the versions up to 624.
 _STILL_GROWING = range(100, 200)  # A later GPU may have any of these.
 # Like CUDA's versions 11.1 to 11.8 and 12.2 to 13.9, which the top of nvidia-smi's table shows.
 _CUDA_VERSIONS = (*range(111, 119), *range(122, 140))
+_NOT_NVIDIAS = (
+    r"(?i)\b(cpu|none|auto|amd|radeon|instinct|rx|mi[0-9]+|intel|arc|iris|apple)(?![a-z])"
+)
 
 
 def driver(gpu: str | None, version: str | None) -> Driver:
@@ -86,6 +89,12 @@ def _capability(text: str) -> int:
             f"machine's GPU number {text}:\n  ortboot doctor --device-id {text}"
         )
 
+    if re.search(_NOT_NVIDIAS, text):
+        raise ValueError(
+            f"--gpu describes another machine's NVIDIA GPU, and {text!r} is none. "
+            "Leave --gpu out, and ortboot goes by the machine that it runs on."
+        )
+
     number = _by_number(text) or _by_name(text)
     if not number:
         raise ValueError(
@@ -138,6 +147,7 @@ def _cuda_of(version: str) -> int:
 
 def _how_to_ask(field: str) -> str:
     return (
-        'It is not the "CUDA Version" that nvidia-smi shows. On that machine, this prints it:\n'
+        'The value to give is not the "CUDA Version" that nvidia-smi shows. '
+        "On that machine, this prints it:\n"
         f"  nvidia-smi --id=0 --query-gpu={field} --format=csv,noheader"
     )

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from .. import _terminal
 from .._system import environment
 from .._system.programs import python_command
 from .._system.shell import redact
@@ -43,21 +44,30 @@ def is_on() -> bool:
 
 def _enable() -> int:
     if environment.is_externally_managed():
-        print(f"ortboot enable: {environment.MANAGED}", file=sys.stderr)
-        return 1
+        return _refuse(environment.MANAGED)
 
     # Beside onnxruntime, unless it is somewhere already.
     path = (_existing_files() or _possible_files())[0]
+    if not environment.may_write_in(path.parent):
+        return _refuse(f"you may not write to {path.parent}. {environment.MAKE_A_VENV}")
     draft = path.with_suffix(".draft")  # Half a line would be an error at every start.
     draft.write_bytes(_CONTENT)
     os.replace(draft, path)
 
     if cause := _why_it_has_no_effect(path):
         path.unlink()
-        print(f"ortboot enable: {cause}", file=sys.stderr)
-        return 1
-    print(redact(f"Enabled: every Python of this environment gets the preload, through {path}."))
+        return _refuse(cause)
+    _say(f"Enabled: every Python of this environment finds NVIDIA's libraries, through {path}.")
     return 0
+
+
+def _say(text: str) -> None:
+    print(_terminal.wrap(redact(text)))
+
+
+def _refuse(cause: str) -> int:
+    print(_terminal.wrap(redact(f"ortboot enable: {cause}")), file=sys.stderr)
+    return 1
 
 
 def _why_it_has_no_effect(path: Path) -> str | None:
@@ -76,7 +86,7 @@ def _disable() -> int:
         print("It was not enabled.")
     for path in paths:
         path.unlink(missing_ok=True)
-        print(redact(f"Disabled: {path} is removed."))
+        _say(f"Disabled: {path} is removed.")
     return 0
 
 

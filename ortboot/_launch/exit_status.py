@@ -13,7 +13,7 @@ import gc
 import sys
 from typing import Any, NoReturn
 
-from .. import _tally
+from .. import _tally, _terminal
 
 _FAILED = "ortboot: --require-gpu failed, as none of the program's sessions was on a GPU."
 _NO_SESSION = "ortboot: --require-gpu checked nothing, as the program made no InferenceSession."
@@ -47,7 +47,7 @@ def _judge() -> None:
 def _say(line: str) -> None:
     if sys.stderr is not None:
         with contextlib.suppress(OSError, ValueError):  # The program may have closed it.
-            print(line, file=sys.stderr, flush=True)
+            print(_terminal.wrap(line), file=sys.stderr, flush=True)
 
 
 def _is_about_to_succeed() -> bool:

@@ -8,7 +8,9 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .. import _process, _session, _tally
+from .. import _preload, _process, _session, _tally
+from .._diagnosis.problems import NoDriver
+from .._gpu.driver import Driver
 from .._process import state
 from .._session import listed, native, required, runtime, varying
 from .._session.method import Method
@@ -45,6 +47,9 @@ def _patched(unpatched: Callable[..., None]) -> Callable[..., None]:
         _tally.note_session()
         if state.requires_gpu:
             call.make_verified()
+        elif state.explains_no_driver and CUDA in repr(providers):
+            _preload.warn_once([NoDriver()], None, Driver())  # onnxruntime will blame a library.
+            call.make_as_it_is()
         elif (state.varying_shapes or state.tunes) and CUDA in repr(providers):
             call.make_with_rewrite()
         else:

@@ -56,14 +56,17 @@ def automatically() -> None:
     setup, driver = _load(cuda.inspect(), is_automatic=True)
 
     # With a CPU build or no driver, nobody expects the GPU, so there is nothing to warn of.
-    if not setup.installation.provider or not driver.path:
+    if not setup.installation.provider:
+        return
+    if not driver.path:
+        state.explains_no_driver = state.is_under_run  # That waits until a session asks for CUDA.
         return
     problems = _diagnosis.errors(setup, driver)
     if not problems and (theirs := setup.displaced_cudnn):
         # Nothing is wrong, but for torch's sake the libraries were held back, so the GPU is unused.
         problems = [DisplacesTorch(theirs=theirs)]
     if problems:
-        _warn_at_import(problems, setup, driver)
+        warn_once(problems, setup, driver)
 
 
 def _load(driver: Driver, *, is_automatic: bool) -> tuple[Setup, Driver]:
@@ -89,8 +92,8 @@ def _load(driver: Driver, *, is_automatic: bool) -> tuple[Setup, Driver]:
     return setup, driver
 
 
-def _warn_at_import(problems: Sequence[Problem], setup: Setup, driver: Driver) -> None:
-    """Give the one warning that the import of onnxruntime may bring, unless it has been given."""
+def warn_once(problems: Sequence[Problem], setup: Setup | None, driver: Driver) -> None:
+    """Give the one warning that the automatic preload may bring, unless it has been given."""
     with _process.lock:
         if state.import_warning_given:
             return
@@ -98,7 +101,9 @@ def _warn_at_import(problems: Sequence[Problem], setup: Setup, driver: Driver) -
 
     findings = explain(problems, setup, driver)
     state.warned_at_import.update(finding.message for finding in findings)
+    message = warning("onnxruntime cannot use the GPU.", findings)
     try:
-        warnings.warn(warning("onnxruntime cannot use the GPU.", findings), stacklevel=3)
+        # With no line of source, which would follow the fix and look like a part of it.
+        warnings.warn_explicit(message, OrtbootWarning, "ortboot", 0)
     except OrtbootWarning as raised:  # Under `-W error`, show it and leave the import alone.
         print(f"OrtbootWarning: {raised}", file=sys.stderr)

@@ -9,10 +9,8 @@ from . import host
 from .files import children, identity
 
 FIX_FOLDER = ".ortboot-fix"  # In site-packages, while `doctor --fix` works.
-MANAGED = (
-    "This Python is externally managed, by the system's packages. "
-    "Make a virtual environment (python -m venv .venv), and run this there."
-)
+MAKE_A_VENV = "Make a virtual environment (python -m venv .venv), and run this there."
+MANAGED = f"This Python is externally managed, by the system's packages. {MAKE_A_VENV}"
 
 
 def is_externally_managed() -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .._advice import owner, placeholder, requirements
-from .._advice.change import CPU_WHEEL, GPU_WHEELS, PackageChange
+from .._advice.change import CPU_WHEEL, GPU_WHEELS, OVERRIDE_CUDA, PackageChange
 from .._advice.commands import find_uv, for_change, pip, with_pip
 from .._advice.torch import installed_torch
 from .._gpu.described import doctor_command
@@ -96,7 +96,10 @@ def by_hand(change: PackageChange) -> list[str]:
     """The lines that make the change: for a notebook's cell, or else for the shell."""
     if environment.in_notebook() and not owner.is_temporary():
         return list(_magics(change))
-    return list(shell.lines(*for_change(change)))
+    setting = []
+    if change.override_cuda:
+        setting = shell.lines(setting=(OVERRIDE_CUDA, change.override_cuda))
+    return [*setting, *shell.lines(*for_change(change))]
 
 
 def to_add_build(requirement: str) -> list[str]:
@@ -130,6 +133,8 @@ def _magics(change: PackageChange) -> Iterator[str]:
     if owner.has_pip() and not change.conda:
         commands = with_pip(change)
 
+    if change.override_cuda:
+        yield f"%env {OVERRIDE_CUDA}={change.override_cuda}"
     for command in commands:
         if command[: len(pip())] == pip():
             yield "%" + shell.line(["pip", *command[len(pip()) :]])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from typing import NamedTuple
 
 from .._advice.change import Advice
@@ -29,4 +30,6 @@ def lines(lead: str, *details: str) -> str:
 
 
 def cannot_be_imported(installation: Installation, cause: str, *details: str) -> str:
-    return lines(f"{installation} cannot be imported: {cause}.", *map(str.strip, details))
+    # An error with no words of its own, as in "ImportError: ", tells nothing.
+    telling = [one.strip() for one in details if not re.fullmatch(r"\w+:\s*", one)]
+    return lines(f"{installation} cannot be imported: {cause}.", *telling)

@@ -1,10 +1,10 @@
 """A Windows machine with another maker's GPU is led to DirectML. CI runs this under Wine."""
 
 import contextlib
-import os
 
 import pytest
 from machine import CONV, codes
+from on_gpu import UNDER_WINE
 
 pytestmark = pytest.mark.windows
 AMD, INTEL, NVIDIA, VIRTUAL = "1002", "8086", "10DE", "1234"
@@ -83,7 +83,7 @@ def plugged_in(device, setup_class):
         winreg.DeleteKey(winreg.HKEY_LOCAL_MACHINE, parent)
 
 
-@pytest.mark.skipif("WINEPREFIX" not in os.environ, reason="it writes to the list of devices")
+@pytest.mark.skipif(not UNDER_WINE, reason="it writes to the list of devices")
 def test_the_devices_come_from_setupapi():
     from ortboot._system.cards import Device, pci_devices
 

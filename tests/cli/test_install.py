@@ -15,7 +15,7 @@ import pytest
 import terminal
 from installable import DIRECTML, DRIVERS, MODULE
 from machine import CONV, put, write
-from sandbox import CPU, GPU, libraries_of
+from sandbox import CPU, GPU, libraries_of, shell
 from windows_sandbox import snapshot
 
 from ortboot._advice import releases
@@ -130,6 +130,8 @@ def test_no_gpu_gets_the_plain_wheel_and_is_no_failure(new_box, installer, torch
     assert installed(box) == {**before, CPU: "1.32.0", "numpy": "2.3.0"}
     assert "no NVIDIA GPU" in output.splitlines()[0] and "ortboot install --gpu " in output
     assert "doctor --fix" not in output and "warning" not in output
+    assert output.count("no NVIDIA GPU") == 1 and "gigabytes" not in output
+    assert "ran on the CPU" in output
     assert output.endswith(f"{AUTO}\n")
     assert provider_of_the_last_lines(box, output) == "CPUExecutionProvider"
     assert changes_nothing(box).endswith(f"{AUTO}\n")
@@ -185,7 +187,22 @@ def test_a_gpu_that_cannot_work_gets_its_cause_and_the_cpu_meanwhile(new_box, fa
     output = install(box, status=1)
     assert f"NOT OK: {code}." in output and "Until that is fixed, models run on the CPU" in output
     assert set(installed(box)) == {CPU, "numpy"}
-    assert f"error [{code}]" in changes_nothing(box, status=1)
+    output = changes_nothing(box, status=1)
+    assert f"error [{code}]" in output and "that ortboot can make would help" in output
+
+
+def test_a_second_gpu_that_the_build_does_not_suit_is_named(new_box):
+    output = install(new_box().driver(gpus="120,61"))
+    (line,) = [line for line in output.splitlines() if "will not work" in line]
+    assert line.startswith("GPU 1, ") and "6.1" in line and "doctor --device-id 1" in line
+
+
+@pytest.mark.parametrize("command", ["doctor", "bench"])
+@linux
+def test_an_empty_environment_is_sent_to_install(new_box, command):
+    done = with_rich(new_box().driver()).cli(command)
+    output = done.stdout + done.stderr
+    assert " ortboot install\n" in output and "pip" not in output and "--fix" not in output
 
 
 @linux
@@ -262,6 +279,19 @@ def test_in_a_uv_project_it_lasts(new_box, gpu):
 
 
 @linux
+def test_a_project_with_no_build_gets_the_plain_wheel_on_every_platform(new_box):
+    box = new_box().project([], python=f"=={platform.python_version()}")
+    output = install(box)
+    assert f'["{CPU}"]' in box.text()
+    assert output.index("To change in uv.lock") < output.index("To change in this environment")
+    assert "\n  uv run ortboot install --gpu" in box.sh("uv run python -m ortboot install")
+
+    install(box, "--gpu", "L4", "--driver", "580")
+    locked = box.locked()
+    assert CPU in locked["mac"] and CPU not in locked["linux"] and GPU in locked["linux"]
+
+
+@linux
 @exhaustive
 def test_it_puts_no_cpu_wheel_beside_a_projects_gpu_build(new_box):
     box = new_box().project([], f'[project.optional-dependencies]\ngpu = ["{GPU}"]\n')
@@ -294,6 +324,26 @@ def test_a_terminal_that_is_closed_meanwhile_leaves_nothing_half_done(new_box):
             seen += os.read(ours, 4096)
         os.close(ours)
     assert set(installed(box)) == {CPU, "numpy"} and not (box.site / ".ortboot-fix").exists()
+
+
+@linux
+def test_with_its_output_in_a_file_it_does_not_ask_and_in_a_pipe_it_does(new_box):
+    box = new_box()
+    keyboard, keys = os.openpty()
+    command = f"'{box.python}' -m ortboot install"
+    shell(box, [f"timeout 60 {command} > log"], check=False, stdin=keys)
+    assert box.text("log").endswith("add --yes.\n") and "--gpu" not in box.text("log")
+
+    os.write(keyboard, b"y\n")
+    assert "Go ahead?" in shell(box, [f"{command} | tee log"], stdin=keys)
+    assert CPU in installed(box)
+
+
+@linux
+@pytest.mark.parametrize("keys", ["n\n", "\x04"])
+def test_a_no_ends_with_a_line_of_its_own_and_no_advice(new_box, keys):
+    screen = terminal.cli(with_rich(new_box()), "install", keys=keys)
+    assert screen.status == 1 and screen.lines[-1] == "Nothing was changed."
 
 
 @linux

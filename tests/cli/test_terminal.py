@@ -75,8 +75,43 @@ def test_where_the_fixes_alone_overfill_the_screen_the_verdict_comes_again(machi
 def test_with_no_gpu_the_doctor_says_that_first_and_advises_no_cuda(machine):
     text = machine.cli("doctor").stdout
     assert text.splitlines()[2].startswith("error [driver-missing]")
-    assert "`ortboot install`" in text and "nvidia-cudnn" not in text
+    assert "models run on the CPU here" in text and "nvidia-cudnn" not in text
+    assert re.findall(r"ortboot install.*`", text) == ["ortboot install --gpu`"]
     assert "nvidia-cudnn" in machine.cli("doctor", "--verbose").stdout
+
+
+def test_with_no_gpu_so_do_an_error_and_a_warning(machine):
+    program = "import ortboot; ortboot.session(%r, allow_cpu=%r)"
+    for allow_cpu, lead in ((False, "GpuUnavailableError:"), (True, "Running on the CPU.")):
+        text = machine.start("-c", program % (CONV, allow_cpu)).stderr
+        assert f"{lead} There is no NVIDIA driver" in text and 'providers="auto"' in text
+        assert "nvidia-cudnn" not in text and "--fix" not in text
+
+
+def test_a_printed_command_is_spelt_as_ortboot_was_started(machine):
+    source = f"#!{machine.python}\nimport sys, ortboot._cli\nsys.exit(ortboot._cli.main())"
+    script = write(machine.cwd / "env/bin/ortboot", source)
+    script.chmod(0o755)
+
+    def printed(*start):
+        return machine.start(*start, "doctor", "--gpu", "0").stderr.splitlines()[-1].strip()
+
+    assert printed(script) == "env/bin/ortboot doctor --device-id 0"
+    assert printed("-s", "-m", "ortboot").endswith(" -s -m ortboot doctor --device-id 0")
+    machine.env["PATH"] += f":{script.parent}"
+    assert printed(script) == "ortboot doctor --device-id 0"
+
+
+def test_a_wrong_call_gets_its_commands_usage_and_fits(machine):
+    screen = terminal.cli(machine, "bench", *["--no-such-flag"] * 6)
+    assert screen.status == 2 and screen.lines[0].startswith("usage: ortboot bench ")
+    assert "unrecognized arguments" in screen.prose and not screen.too_long
+
+
+@pytest.mark.parametrize("command", ["install", "doctor", "bench", "run"])
+def test_a_commands_help_fits(machine, command):
+    screen = terminal.cli(machine, command, "--help")
+    assert len(screen.lines) < ROWS and not screen.too_long
 
 
 @slow

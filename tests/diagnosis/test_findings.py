@@ -169,7 +169,7 @@ def test_a_failed_import_is_told_by_its_cause(machine, version, error, cause, cu
 def test_a_build_for_numpy_1(machine, imports):
     machine.onnxruntime(version="1.18.1").wheels().driver().built_for_numpy_1(imports)
     message, fix = only(machine, "import-failed")
-    assert "NumPy 2" in message and '"numpy<2"' in fix
+    assert "NumPy 2" in message and '"numpy<2"' in fix and not message.endswith("ImportError:")
 
 
 def test_no_driver(machine):

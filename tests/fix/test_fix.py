@@ -136,7 +136,7 @@ def test_a_result_that_fails_the_check_is_undone(broken):
     publish(broken, "nvidia-cufft-cu12", "11.12.0", broken.wheel_folder("cufft").iterdir())
     before = snapshot(broken)
     done = broken.cli(*FIX)
-    assert done.returncode == 1 and "the result had a fault" in done.stdout
+    assert done.returncode == 1 and "had the fault that is shown above). All" in done.stdout
     assert snapshot(broken) == before
 
 

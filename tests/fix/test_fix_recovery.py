@@ -168,6 +168,14 @@ def as_a_user(box, *arguments):
     )
 
 
+@pytest.mark.parametrize("command", [FIX, ["enable"]])
+def test_a_read_only_environment_is_told_to_make_another(new_sandbox, command):
+    box = new_sandbox().install(CPU)
+    box.site.chmod(0o555)
+    done = as_a_user(box, *command)
+    assert done.returncode == 1 and "Make a virtual environment" in done.stdout + done.stderr
+
+
 def test_a_read_only_project_file_is_restored_and_then_not_edited(project):
     text = project.text()
     (kill(project, MOMENTS[1]).cwd / "pyproject.toml").chmod(0o444)

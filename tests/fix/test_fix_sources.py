@@ -390,7 +390,7 @@ def conda_channel(folder, mark, packages):
     records = {}
     for name, version, build in packages:
         record = {"name": name, "version": version, "build": build, "build_number": 0}
-        record |= {"depends": [], "subdir": "noarch"}
+        record |= {"depends": ["__cuda >=12.2"] * ("cuda" in build), "subdir": "noarch"}
         tree = folder / "tree"
         write(tree / "info/index.json", json.dumps(record))
         write(tree / "info/files", f"{name}.origin\n")
@@ -427,3 +427,23 @@ def test_condas_channels_keep_their_order(new_sandbox, tmp_path, configured, exp
     box.sh(f'"$MAMBA_EXE" install -y -p ./.venv -c {channels["b"]} onnxruntime')
     box.cli(*sandbox.FIX)
     assert origins(box.prefix)["libcufft"] == expected
+
+
+@pytest.mark.skipif(not shutil.which("micromamba"), reason="it needs micromamba")
+def test_conda_solves_for_the_described_driver(new_sandbox, tmp_path):
+    box = new_sandbox().install(f"{CPU}==1.26.0", *libraries_of(12))
+    write(next(box.site.glob("onnxruntime-*/INSTALLER")), "conda")
+    packages = [("onnxruntime", "1.26.0", "0_cuda"), ("cuda-version", "12", "0")]
+    settings = {"channels": [conda_channel(tmp_path / "conda-forge", "a", packages)]}
+    write(tmp_path / "root/.condarc", json.dumps({**settings, "channel_alias": tmp_path.as_uri()}))
+    write(box.prefix / "conda-meta/history", "")
+    box.env.update(MAMBA_EXE=shutil.which("micromamba"), MAMBA_ROOT_PREFIX=str(tmp_path / "root"))
+    box.env.update(HOME=str(tmp_path), MAMBA_OFFLINE="true")
+
+    too_old = box.cli("install", "--gpu", "T4", "--driver", "525").stdout
+    assert "nothing provides __cuda" in too_old and "{" not in too_old
+    machine = ("--gpu", "T4", "--driver", "535")
+    by_hand = pasted(box.doctor(*machine)["findings"][0]["fix"])
+    assert by_hand[0] == "export CONDA_OVERRIDE_CUDA=12.2"
+    box.cli("install", "-y", *machine)
+    assert origins(box.prefix)["onnxruntime"] == "a"

@@ -118,7 +118,7 @@ NAMES = {
     60: ["Tesla P100-PCIE-16GB"],
     61: ["Tesla P4", "Quadro P4000", "GTX 1080 Ti"],
     70: ["V100", "Tesla V100S-PCIE-32GB", "NVIDIA TITAN V"],
-    75: ["T4", "nvidia-tesla-t4", "GTX 1650", "RTX 2080 Ti", "Quadro RTX 5000"],
+    75: ["T4", "nvidia-tesla-t4", "GTX 1650", "RTX 2080 Ti", "Quadro RTX 5000", "T600"],
     80: ["A100", "NVIDIA A100-SXM4-80GB", "NVIDIA A100 80GB PCIe MIG 1g.10gb", "NVIDIA A30"],
     86: ["A10G", "NVIDIA A40", "NVIDIA RTX A4000", "RTX 3060Ti", "RTX 2050"],
     89: ["RTX 4090", "rtx4090", "4090", "L40S", "NVIDIA RTX 5000 Ada Generation", "sm_89", "89"],
@@ -189,6 +189,7 @@ def test_a_fix_is_for_the_described_machine_and_so_is_its_check(new_sandbox):
     ("arguments", "words"),
     [
         *((["--gpu", gpu], "--gpu 7.0") for gpu in ("RTX 6000", "sm_79", "7.9", "535.1", "")),
+        *((["--gpu", gpu], "Leave --gpu out") for gpu in ("cpu", "Intel Arc Pro A40", "RX6600")),
         (["--gpu", "0"], "ortboot doctor --device-id 0"),
         *((["--gpu", cuda], 'not the "CUDA Version"') for cuda in ("11.8", "12.2", "12.9")),
         *(

@@ -235,3 +235,18 @@ def test_require_gpu_takes_empty_provider_options(machine):
     )
     write(machine.onnxruntime().wheels().driver().pretend_cuda().cwd / "app.py", code)
     assert machine.cli("run", "--require-gpu", "app.py").stdout.startswith("['CUDA")
+
+
+@pytest.mark.parametrize("provider", ["CUDA", "CPU"])
+def test_with_no_driver_a_program_that_asks_for_cuda_is_told_that(machine, provider):
+    call = f"onnxruntime.InferenceSession({CONV!r}, providers=['{provider}ExecutionProvider'])\n"
+    write(machine.onnxruntime().wheels().cwd / "app.py", "import onnxruntime\n" + call * 2)
+    done = machine.cli("run", "app.py")
+    assert done.returncode == 0
+    assert done.stderr.count("There is no NVIDIA driver") == (provider == "CUDA")
+
+
+def test_the_warning_of_the_import_ends_with_its_fix(machine):
+    write(machine.onnxruntime().driver().cwd / "app.py", "import onnxruntime")
+    text = machine.cli("run", "app.py").stderr
+    assert "cannot use the GPU" in text and "automatically()" not in text

@@ -71,7 +71,7 @@ def test_cudas_cause_leads_the_warning(machine):
 @pytest.mark.parametrize(
     ("set_up", "cause"),
     [
-        (lambda machine: machine, "onnxruntime .* is built without CUDA"),
+        (lambda machine: machine, "There is no NVIDIA driver.*\n.*do not require the GPU"),
         (lambda machine: machine.onnxruntime().wheels(), "There is no NVIDIA driver"),
         (lambda machine: machine.onnxruntime().driver(), "(?s:.*)nvidia-cublas"),
     ],

@@ -124,7 +124,7 @@ def test_errors_and_reports_pickle_and_are_frozen():
     again = pickle.loads(pickle.dumps(raised.value))
     assert type(again) is ortboot.GpuUnavailableError
     assert (again.findings, str(again)) == (raised.value.findings, str(raised.value))
-    assert str(again).startswith(again.findings[0].message)
+    assert all(finding.message in str(again) for finding in again.findings)
     assert str(pickle.loads(pickle.dumps(ortboot.OrtbootWarning("text")))) == "text"
     report = ortboot.preload()
     assert pickle.loads(pickle.dumps(report)) == report

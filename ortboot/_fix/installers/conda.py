@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from ..._advice.change import PackageChange
+from ..._advice.change import OVERRIDE_CUDA, PackageChange
 from ..._advice.commands import conda_channel, conda_install, find_conda
 from ..._system import packages
 from ..journal import Journal
 from ..offer import Offer, Step
-from ..runner import InstallerError, Runner
+from ..runner import InstallerError, Runner, Variables
 from .base import Installer, check_pins, pins_of_extras, pins_to_keep
 
 
@@ -21,7 +21,8 @@ class Conda(Installer):
 
     def offer(self, change: PackageChange, runner: Runner) -> Offer:
         self._agreed = conda_install(change, _channel_options(runner))
-        actions = _ask([*self._agreed, "--dry-run"], runner).get("actions") or {}
+        plan = _ask([*self._agreed, "--dry-run"], runner, _variables(change))
+        actions = plan.get("actions") or {}
         self._fetched = actions.get("FETCH", [])
         old = _builds(actions.get("UNLINK", []))
         new = _builds(actions.get("LINK", []))
@@ -41,7 +42,11 @@ class Conda(Installer):
         return dict.fromkeys(offer.to_install, 0) | fetched
 
     def carry_out(self, offer: Offer, runner: Runner, journal: Journal) -> None:
-        runner.run_to_its_end(self._agreed)
+        runner.run_to_its_end(self._agreed, _variables(offer.change))
+
+
+def _variables(change: PackageChange) -> Variables:
+    return {OVERRIDE_CUDA: change.override_cuda} if change.override_cuda else {}
 
 
 def _channel_options(runner: Runner) -> list[str]:
@@ -59,12 +64,24 @@ def _name(channel: str) -> str:
     return channel.rpartition("/")[2]
 
 
-def _ask(command: list[str], runner: Runner) -> dict[str, Any]:
-    answer = runner.ask([*command, "--json"]).stdout
+def _ask(command: list[str], runner: Runner, variables: Variables | None = None) -> dict[str, Any]:
+    try:
+        answer = runner.ask([*command, "--json"], variables).stdout
+    except InstallerError as error:
+        raise InstallerError(str(error), _complaint(error.words)) from None
     try:
         return dict(json.loads(answer))
     except ValueError:
         raise InstallerError("conda's answer cannot be read", answer.strip()) from None
+
+
+def _complaint(words: str) -> str:
+    """The prose in a failure's JSON. mamba lists its solver's problems, and conda has a message."""
+    try:
+        failure, _ = json.JSONDecoder().raw_decode(words)  # What went to stderr follows it.
+        return "\n".join(failure.get("solver_problems") or [failure["message"]])
+    except (ValueError, KeyError):
+        return words
 
 
 def _builds(records: list[dict[str, Any]]) -> dict[str, str]:

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from ..._advice import commands, owner, placeholder, requirements
-from ..._advice.change import CPU_WHEEL
+from ..._advice.change import CPU_WHEEL, GPU_WHEEL
 from ..._system.files import numbers
 from ..._system.packages import normalise
 from .. import sizes
@@ -105,7 +105,7 @@ class Pip(WheelInstaller):
         self._urls: dict[tuple[str, str], str] = {}  # Likewise, for the others.
 
     def _dry_run(self, asked: Sequence[str], constraints: Path, runner: Runner) -> dict[str, str]:
-        program = self._program or self._prepare(runner)
+        program = self._program or self._prepare(asked, runner)
         report = runner.new_folder("report") / "report.json"
         command = [*program.command(_KEEP_DOWNLOADS), *program.install()]
         command += ["--dry-run", "--target=", "--report", str(report)]
@@ -147,7 +147,7 @@ class Pip(WheelInstaller):
         return found | {name: size for name, size in zip(urls, answers, strict=True) if size}
 
     def _unpack(self, offer: Offer, runner: Runner) -> list[Stage]:
-        program = self._program or self._prepare(runner)
+        program = self._program or self._prepare(list(offer.to_install), runner)
         wheels = runner.new_folder("wheels")
         downloaded = []
         missing = []
@@ -199,7 +199,7 @@ class Pip(WheelInstaller):
         lead = f"The CPU wheel is required by {', '.join(dependants)}."
         if new:
             offer.notes.append(
-                f"{lead} The placeholder holds only metadata, and keeps a plain "
+                f"{lead} The placeholder below holds only metadata, and keeps a plain "
                 "`pip install` from bringing it back. An upgrade of onnxruntime, a `pip freeze` "
                 "file or uv still can."
             )
@@ -209,7 +209,7 @@ class Pip(WheelInstaller):
                 f"and list {offer.gpu_wheel}."
             )
 
-    def _prepare(self, runner: Runner) -> _Program:
+    def _prepare(self, asked: Sequence[str], runner: Runner) -> _Program:
         """Find a pip that can resolve without installing. The environment never gets one."""
         folder = None
         if not owner.has_pip():
@@ -222,8 +222,10 @@ class Pip(WheelInstaller):
             )
             program = self._identify(self._newer_pip(program, runner), runner)
         if program.version < _RESOLVES_FROM_METADATA_SINCE:
+            has_cuda = any(text.startswith((GPU_WHEEL, "nvidia-")) for text in asked)
+            size = ", which can be gigabytes" if has_cuda else ""
             runner.say(
-                "pip before 25.3 downloads whole wheels to resolve, which can be gigabytes.\n"
+                f"pip before 25.3 downloads whole wheels to resolve{size}.\n"
                 "That starts now, and changes nothing. If you agree to the result, they are used."
             )
         self._program = program

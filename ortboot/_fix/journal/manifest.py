@@ -1,4 +1,4 @@
-"""Reads a journal's manifest, in each of its versions. docs/commands.md has the formats.
+"""Reads a journal's manifest, in each of its versions. docs/fix.md has the formats.
 
 Whatever a manifest says, the paths that come out of it lie in this environment or its project.
 """

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ..._advice import commands, requirements
 from ..._advice.change import CPU_WHEEL, GPU_WHEEL, PackageChange
+from ..._locate.installation import BUILD_NAMES
 from ..._system.files import dotted, numbers
 from ..._system.programs import python_command
 from .. import sizes, staging
@@ -78,7 +79,7 @@ class UvProject(Installer):
         selections = homes.find(change, self._lock, self._folder)
 
         tried = []
-        for scope in platforms.scopes(change.version, self._lock.platforms):
+        for scope in self._scopes(change):
             edits = Editor(self._files, self._lock, scope).edit(change, selections)
             if edits in tried:
                 continue
@@ -107,6 +108,13 @@ class UvProject(Installer):
                 stages.append(self._sync_scratch(selection, others, offer.change, runner))
                 wanted -= names
         staging.swap_in(offer, stages, journal)
+
+    def _scopes(self, change: PackageChange) -> list[Scope]:
+        """In a project with no build at all, the plain wheel is for every platform."""
+        scopes = platforms.scopes(change.version, self._lock.platforms)
+        if CPU_WHEEL in change.requirements and BUILD_NAMES.isdisjoint(self._lock.names()):
+            scopes.insert(0, Scope([], self._lock.platforms))
+        return scopes
 
     def _check_uv_and_lock(self, runner: Runner) -> None:
         version = numbers(runner.ask([self._uv, "--version"]).stdout)[:3]

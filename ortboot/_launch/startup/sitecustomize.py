@@ -15,6 +15,7 @@ def _boot():  # type: ignore[no-untyped-def]
     _make_ortboot_importable()  # type: ignore[no-untyped-call]
     from ortboot import _hook, _process
 
+    _process.state.is_under_run = True
     _process.state.varying_shapes = _process.is_switched_on("_ORTBOOT_VARYING_SHAPES")
     if "_ORTBOOT_TALLY" in os.environ:
         from ortboot import _tally
