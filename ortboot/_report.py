@@ -184,7 +184,8 @@ def no_gpu_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 def for_reader(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     """As `no_gpu_first`. And where there is no GPU, gigabytes of CUDA wheels are no fix."""
     findings = no_gpu_first(findings)
-    if not any(finding.code in NO_GPU for finding in findings):
+    codes = {finding.code for finding in findings}
+    if codes.isdisjoint(NO_GPU) or "import-failed" in codes:  # Then the CPU does not work either.
         return findings
     return tuple(replace(one, fix=_FIXES_WITH_NO_GPU.get(one.code, one.fix)) for one in findings)
 

@@ -3,6 +3,7 @@
 import random
 import re
 import shlex
+import shutil
 import subprocess
 
 import pytest
@@ -86,6 +87,17 @@ def test_with_no_gpu_so_do_an_error_and_a_warning(machine):
         text = machine.start("-c", program % (CONV, allow_cpu)).stderr
         assert f"{lead} There is no NVIDIA driver" in text and 'providers="auto"' in text
         assert "nvidia-cudnn" not in text and "--fix" not in text
+
+
+def test_a_cpu_wheel_that_does_not_import_is_not_said_to_run_models(machine):
+    write(machine.onnxruntime().capi / "_pybind_state.py", "raise ImportError('broken')")
+    for provider in machine.capi.glob("*providers_*"):
+        provider.unlink()
+    (info,) = machine.site.glob("*.dist-info")
+    shutil.rmtree(info)
+    machine.package("onnxruntime", "1.26.0")
+    text = machine.cli("doctor").stdout
+    assert "[cpu-build]" in text and "[import-failed]" in text and "run on the CPU here" not in text
 
 
 def test_a_printed_command_is_spelt_as_ortboot_was_started(machine):

@@ -55,7 +55,9 @@ class Machine:
             path.mkdir()
         self.capi = self.site / "onnxruntime/capi"
         self.python = sys.executable
-        foreign = re.compile("CUDA|CUDNN|CONDA|MAMBA|ORTBOOT|TENSORRT|LD_LIBRARY|KUBERNETES|PYTHON")
+        foreign = re.compile(
+            "CUDA|CUDNN|CONDA|MAMBA|ORTBOOT|TENSORRT|LD_LIBRARY|KUBERNETES|PYTHON|UV_RUN"
+        )
         self.env = {key: value for key, value in os.environ.items() if not foreign.search(key)}
         self.env["_ORTBOOT_ROOT"] = str(self.root)
         self.env["OPENBLAS_NUM_THREADS"] = "1"  # NumPy would start a thread for each core.
