@@ -171,11 +171,18 @@ class _Drawing:
             self.kept += copies
             return y, after
         self.replaced += copies
-        if kind == "general":
+        if kind == "general" and self.is_short(attributes):
+            self.features.add("short")
+        elif kind == "general":
             self.fused += copies
             if not has_relu or place not in ("graph", "function"):
                 self.doubled += copies
         return y, after
+
+    def is_short(self, attributes):
+        """Whether this Conv becomes a MatMul."""
+        is_padded_by_itself = attributes.get("auto_pad", "").startswith("SAME")
+        return attributes["strides"] == [1] and attributes["group"] == 1 and not is_padded_by_itself
 
     def pointwise(self, before, after):
         attributes = {}

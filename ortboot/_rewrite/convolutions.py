@@ -27,6 +27,8 @@ def replace(
         folded = weights.folded(layer, builder)
         if layer.kind is Kind.POINTWISE:
             result = _pointwise(layer, folded, builder, guard)
+        elif layer.kind is Kind.SHORT:
+            result = _short(layer, folded, builder, guard)
         elif layer.kind is Kind.TRANSPOSED:
             result = _transposed(layer, folded, builder, guard)
         else:
@@ -80,7 +82,17 @@ def _fused_conv(layer: Layer, builder: Builder, inputs: list[str], groups: int) 
 
 
 def _pointwise(layer: Layer, folded: Weights, builder: Builder, guard: Guard) -> str:
-    result = _convolve(layer, builder, guard, folded.weight, layer.kernel, [layer.channels])
+    geometry = _sliding_over(layer, layer.kernel)
+    result = _convolve(layer, builder, guard, folded.weight, geometry, [layer.channels])
+    return _with_bias(layer, builder, result, folded.bias)
+
+
+def _short(layer: Layer, folded: Weights, builder: Builder, guard: Guard) -> str:
+    """Its few Slices and the MatMul are launched sooner than one call to cuDNN."""
+    geometry = products.geometry_of(layer.conv, layer.weight_shape)
+    assert geometry
+    weight = builder.node("Transpose", folded.weight, perm=[0, 2, 1])
+    result = _convolve(layer, builder, guard, weight, geometry, [layer.channels])
     return _with_bias(layer, builder, result, folded.bias)
 
 
@@ -102,7 +114,8 @@ def _transposed(layer: Layer, folded: Weights, builder: Builder, guard: Guard) -
     window = [math.ceil(max(spans[axis], reaches[axis]) / strides[axis]) for axis in range(rank)]
 
     weight = _weight_for_tiles(layer, builder, folded.weight, window, strides, dilations)
-    tiles = _convolve(layer, builder, guard, weight, window, [layer.channels, *strides])
+    geometry = _sliding_over(layer, window)
+    tiles = _convolve(layer, builder, guard, weight, geometry, [layer.channels, *strides])
     guard.watch_size(tiles)
     result = _side_by_side(layer, builder, tiles, strides)
     for axis in range(rank):
@@ -155,22 +168,24 @@ def _side_by_side(layer: Layer, builder: Builder, tiles: str, strides: list[int]
     return products.reshape(builder, in_order, [layer.channels], larger)
 
 
-def _convolve(
-    layer: Layer,
-    builder: Builder,
-    guard: Guard,
-    weight: str,
-    window: Sequence[int],
-    channels: list[int],
-) -> str:
-    """The layer's input, convolved at each position at which the window touches it."""
+def _sliding_over(layer: Layer, window: Sequence[int]) -> products.Geometry:
+    """The window at each position at which it touches the layer's input."""
     inputs = layer.weight_shape[1]
     if layer.kind is Kind.TRANSPOSED:
         inputs = layer.weight_shape[0] // layer.groups
     ones = [1] * len(window)
     pads = [size - 1 for size in window] * 2
-    geometry = products.Geometry(inputs, layer.groups, window, ones, ones, pads)
+    return products.Geometry(inputs, layer.groups, window, ones, ones, pads)
 
+
+def _convolve(
+    layer: Layer,
+    builder: Builder,
+    guard: Guard,
+    weight: str,
+    geometry: products.Geometry,
+    channels: list[int],
+) -> str:
     matrix = products.matrix(builder, weight, geometry, math.prod(channels))
     matrix = builder.cast(matrix, _FLOAT, layer.element_type)
     data = layer.conv.input[0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx
 
@@ -12,10 +12,12 @@ from .values import Value, Values
 
 _ELEMENT_TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16)
 _SPATIAL_RANKS = (1, 2, 3)  # Those that cuDNN has.
+_LONGEST_SHORT = 5  # A MatMul needs the input once for each element of the kernel.
 
 
 class Kind(enum.Enum):
     POINTWISE = enum.auto()  # A Conv in which each output position reads one input position.
+    SHORT = enum.auto()  # A Conv along one axis, with a short kernel and no stride or groups.
     TRANSPOSED = enum.auto()  # A ConvTranspose.
     GENERAL = enum.auto()  # Any other Conv.
 
@@ -119,7 +121,7 @@ def _kind_of(node: onnx.NodeProto, known: Values) -> Kind | None:
         is_plain = attributes.get("group", 1) == 1 and not any(attributes.get("pads", []))
         if is_plain and kernel == ones and strides == ones:
             return Kind.POINTWISE
-        return Kind.GENERAL
+        return Kind.SHORT if _is_short(kernel, attributes) else Kind.GENERAL
 
     # Releases of onnxruntime differ in how they work the padding out from these.
     if "output_shape" in attributes:
@@ -129,6 +131,14 @@ def _kind_of(node: onnx.NodeProto, known: Values) -> Kind | None:
         if kernel != strides or is_dilated or any(attributes.get("output_padding", [])):
             return None
     return Kind.TRANSPOSED
+
+
+def _is_short(kernel: list[int], attributes: dict[str, Any]) -> bool:
+    if len(kernel) > 1 or kernel[0] > _LONGEST_SHORT or attributes.get("group", 1) > 1:
+        return False
+    if attributes.get("auto_pad", b"").startswith(b"SAME"):
+        return False
+    return bool((attributes.get("strides") or [1]) == [1])
 
 
 def _with_followers(layer: Layer, followers: dict[str, onnx.NodeProto]) -> Layer:

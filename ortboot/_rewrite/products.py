@@ -9,6 +9,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import onnx
+
+from . import graphs
 from .builder import SAME, Builder
 from .guard import Guard
 
@@ -26,6 +29,25 @@ class Geometry(NamedTuple):
     @property
     def rank(self) -> int:
         return len(self.kernel)
+
+
+def geometry_of(node: onnx.NodeProto, weight_shape: tuple[int, ...]) -> Geometry | None:
+    """That of a Conv or a ConvInteger. None if the padding depends on the input's size."""
+    _, inputs, *kernel = weight_shape
+    attributes = graphs.attributes(node)
+    ones = [1] * len(kernel)
+    strides = attributes.get("strides") or ones
+    dilations = attributes.get("dilations") or ones
+    pads = attributes.get("pads") or [0] * 2 * len(kernel)
+
+    auto_pad = attributes.get("auto_pad", b"NOTSET")
+    if auto_pad.startswith(b"SAME"):
+        if strides != ones or dilations != ones:
+            return None
+        less = [(size - 1) // 2 for size in kernel]
+        more = [size // 2 for size in kernel]
+        pads = less + more if auto_pad == b"SAME_UPPER" else more + less
+    return Geometry(inputs, attributes.get("group", 1), kernel, strides, dilations, pads)
 
 
 def matrix(builder: Builder, weight: str, geometry: Geometry, outputs: int) -> str:

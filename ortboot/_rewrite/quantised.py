@@ -113,7 +113,7 @@ class _Product:
     def of_convolution(self, guard: Guard) -> tuple[str, int] | None:
         builder = self._builder
         shape = self._known[self._weight].fixed_shape
-        geometry = _geometry(self._node, shape) if shape else None
+        geometry = products.geometry_of(self._node, shape) if shape else None
         if not shape or not geometry:
             return None
         if not self._is_one_number(self._data_zero) or not self._is_one_number(self._weight_zero):
@@ -177,22 +177,3 @@ def _exact_type(largest_sum: float) -> int:
     if _STEPS * largest_sum <= _LARGEST_EXACT:
         return _FLOAT
     return onnx.TensorProto.DOUBLE
-
-
-def _geometry(node: onnx.NodeProto, weight_shape: tuple[int, ...]) -> products.Geometry | None:
-    """None if the padding depends on the input's size."""
-    _, inputs, *kernel = weight_shape
-    attributes = graphs.attributes(node)
-    ones = [1] * len(kernel)
-    strides = attributes.get("strides") or ones
-    dilations = attributes.get("dilations") or ones
-    pads = attributes.get("pads") or [0] * 2 * len(kernel)
-
-    auto_pad = attributes.get("auto_pad", b"NOTSET")
-    if auto_pad.startswith(b"SAME"):
-        if strides != ones or dilations != ones:
-            return None
-        less = [(size - 1) // 2 for size in kernel]
-        more = [size // 2 for size in kernel]
-        pads = less + more if auto_pad == b"SAME_UPPER" else more + less
-    return products.Geometry(inputs, attributes.get("group", 1), kernel, strides, dilations, pads)

@@ -76,6 +76,7 @@ def test_the_seeds_draw_every_kind_of_model():
         *("rank 1", "rank 2", "rank 3", "float16", "IR 3", "unsorted", "groups", "dilations"),
         *("pads", "SAME_UPPER", "SAME_LOWER", "VALID", "bias", "pointwise", "tiling", "transposed"),
         *("transposed groups", "transposed dilations", "output_padding", "padded_by_itself"),
+        "short",
         *("shared weight", "computed", "overridable", "input", "Constant", "If", "Loop"),
         *("function", "default attribute", "BatchNormalization", "read twice", "inner output"),
     }
@@ -417,6 +418,21 @@ def test_the_model_gets_the_oldest_opset_that_says_the_same(nodes, own, lowest):
     feed = {"x": image()}
     assert opsets.of(model) == lowest
     assert _models.difference(load(model).run(None, feed), load(original).run(None, feed)) < 1e-5
+
+
+@pytest.mark.parametrize("size", range(8))
+def test_a_short_convolution_refuses_what_the_original_refuses(size):
+    text = "(float[n, 2, w] x) => (float[] y) { y = Conv <dilations = [3], pads = [1, 0]> (x, k) }"
+    original = parse(text, k=(4, 2, 3))
+    model, _ = rewritten(original)
+    feed = {"x": numpy.ones((1, 2, size), "float32")}
+    assert "FusedConv" not in operators(model)
+    if size < 6:
+        with pytest.raises(Exception, match=f"{CLAIM}|MatMul|Pad"):
+            load(model).run(None, feed)
+    else:
+        outputs = [load(one).run(None, feed) for one in (model, original)]
+        assert _models.difference(*outputs) < 1e-5
 
 
 def test_a_value_of_unknown_type_keeps_the_opset_that_a_usual_type_needs():
