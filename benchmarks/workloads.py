@@ -37,7 +37,8 @@ from ortboot._session.varying.chooser import Chooser
 from ortboot._tune.stream import free_memory
 
 WAYS = ("CPU", "CUDA", "tune()")
-NEW_SHAPES = 9  # Beside the first, which starts a session up.
+NEW_SHAPES = 9  # Beside the first, which starts a session up. A slow way stops after three.
+SLOW_MS = 1000
 WARM_UP = 200  # Runs at one shape, or as many as take the seconds below.
 WARM_UP_SECONDS = 3
 FOR_STREAMS = ("rec", "det", "piper", "minilm8", "kokoro")  # The others have one way, or take long.
@@ -77,14 +78,22 @@ def time_shapes(workload, seconds):
     at_new_shapes = []
     for sess in sessions:
         sess.run(None, first)
-        times = [ms(functools.partial(sess.run, None, feed)) for feed in feeds]
+        times = [ms(functools.partial(sess.run, None, feed)) for feed in feeds[:3]]
+        if min(times) < SLOW_MS:
+            times += [ms(functools.partial(sess.run, None, feed)) for feed in feeds[3:]]
         at_new_shapes.append(statistics.median(times))
 
     runs = [functools.partial(sess.run, None, first) for sess in sessions[1:]]
     for _ in range(min(WARM_UP, round(1000 * WARM_UP_SECONDS / at_new_shapes[-1]))):
         runs[-1]()
-    at_one_shape = in_turn(seconds, *runs, each=5, fewest=10)
-    print(workload.title, *tuned.tuning, sep="\n  ", file=sys.stderr)
+    each = 5 if at_new_shapes[1] < SLOW_MS else 1
+    at_one_shape = in_turn(seconds, *runs, each=each, fewest=3 * each)
+    print(
+        f"{workload.title}: {at_new_shapes}, {at_one_shape}",
+        *tuned.tuning,
+        sep="\n  ",
+        file=sys.stderr,
+    )
     return at_new_shapes, at_one_shape, plain_cost + tuned_cost
 
 
@@ -163,19 +172,22 @@ def time_streams(workload, seconds):
     one_run = min(ms(functools.partial(sessions[1].run, None, spare)) for _ in range(5))
     count = min(2000, round(1000 * seconds / one_run))
 
+    # Those with few shapes come first, and each has its own. No plan is then left for any of them.
     all_streams = {
         "Two in turn": streams.in_turn(2, count),
-        **{f"Runs of {n:,}": streams.in_spells(n, count) for n in (10, 100, 1000)},
+        **{f"Runs of {n:,}": streams.in_spells(n, count) for n in (1000, 100)},
         "3 hot among many": streams.hot_among_many(3, count, many=len(feeds)),
-        "Built to defeat it": defeating(sessions[2], feeds, count),
+        "Runs of 10": streams.in_spells(10, count),
+        "Built to defeat it": None,
     }
     ratios = {}
-    for number, (name, stream) in enumerate(all_streams.items()):
+    for name, stream in all_streams.items():
+        stream = stream or defeating(sessions[2], feeds, count)
         forget_times(sessions[2])
-        # Each starts at other shapes, for which no plan is left from the stream before.
-        these = [feeds[(shape + 5 * number) % len(feeds)] for shape in stream]
-        plain, rewritten, tuned = total_ms(*sessions, these)
+        plain, rewritten, tuned = total_ms(*sessions, [feeds[n % len(feeds)] for n in stream])
         ratios[name] = tuned / min(plain, rewritten)
+        used = (max(stream) + 1) % len(feeds)
+        feeds = feeds[used:] + feeds[:used]
     print(workload.title, ratios, file=sys.stderr)
     return count, ratios
 
@@ -204,15 +216,19 @@ def read_pages(place, *launcher):
 def measure_pages():
     run = ["-m", "ortboot", "run", "--require-gpu"]
     results = {"CPU": read_pages("cpu"), "CUDA": read_pages("cuda", *run)}
-    for flag in ("--varying-shapes", "--tune"):
-        results[flag] = read_pages("cuda", *run, flag)
+    flags = ["--varying-shapes", "--tune"]
+    for flag in (*flags, *reversed(flags), *flags):  # Two processes can differ by a tenth.
+        result = read_pages("cuda", *run, flag)
+        results[flag] = min(result, results.get(flag, result))
 
-    cpu_ms, cpu_words = results["CPU"]
+    cpu_ms, _, cpu_words = results["CPU"]
     rows = []
-    for title, (page_ms, words) in results.items():
+    for title, (page_ms, models_ms, words) in results.items():
         same = difflib.SequenceMatcher(None, cpu_words, words, autojunk=False).ratio()
-        rows.append([title, f"{page_ms:,.0f}", f"{cpu_ms / page_ms:.2f}", f"{same:.1%}"])
-    tables.show(["RapidOCR", "ms a page", "Gain on the CPU", "Words as on the CPU"], rows)
+        times = [f"{page_ms:,.0f}", f"{models_ms:,.0f}", f"{cpu_ms / page_ms:.2f}"]
+        rows.append([title, *times, f"{same:.1%}"])
+    headings = ["ms a page", "In the models", "Gain on the CPU", "Words as on the CPU"]
+    tables.show(["RapidOCR", *headings], rows)
     times = [results[way][0] for way in ("CPU", "CUDA", "--tune")]
     return {"RapidOCR, gain on the CPU": cpu_ms / times[-1]}, {"RapidOCR, a page": times}
 
@@ -241,6 +257,7 @@ def measure_memory(count):
         if number % (count // 10) == 0:
             gained = (free - free_memory(0)) / 2**20, host_megabytes() - held
             rows.append([number, *map(round, gained)])
+            print(rows[-1], file=sys.stderr)
     tables.show(["Shapes, after the largest", "GPU, MB gained", "Host, MB gained"], rows)
     return {
         f"MB gained over {count:,} shapes: GPU": rows[-1][1],
