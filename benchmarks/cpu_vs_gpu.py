@@ -1,8 +1,8 @@
 """CPU against GPU for ResNet-50, PP-OCR and BERT, and session()'s default against onnxruntime's.
 
-    python benchmarks/cpu_vs_gpu.py [--rounds N] [--chart FILE]
+    python benchmarks/cpu_vs_gpu.py [--rounds N]
 
-It needs onnx, rapidocr (for PP-OCR) and, for the chart, matplotlib.
+It needs onnx, and rapidocr for PP-OCR.
 """
 
 import argparse
@@ -56,7 +56,7 @@ print(json.dumps(dict(ms=statistics.median(times))))
 
 
 def latency(cases):
-    rows, chart = [], []
+    rows = []
     for title, model, arguments in cases:
         command = [sys.executable, "-m", "ortboot", "bench", model, "--json", *arguments]
         result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
@@ -74,7 +74,6 @@ def latency(cases):
                     f"{gpu['difference']:.0e}",
                 ]
             )
-        chart.append((title, cpus[0]["p50_ms"], gpus[0]["p50_ms"]))
     print(f"On {result['gpu']}, in ms:\n")
     tables.show(
         [
@@ -89,7 +88,6 @@ def latency(cases):
         ],
         rows,
     )
-    return result["gpu"], chart
 
 
 def steady_state(cases, rounds):
@@ -107,41 +105,20 @@ def new_shapes(title, model, shape, rounds):
     return [f"{title}, a new shape each run", theirs, ours, ours / theirs]
 
 
-def draw(gpu, chart, path):
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(7, 2.6), layout="constrained")
-    axes = figure.subplots()
-    for column, label, colour, shift in ((1, "CPU", "#8a94a0", -0.2), (2, gpu, "#2a7f3f", 0.2)):
-        places = [index + shift for index in range(len(chart))]
-        bars = axes.barh(places, [row[column] for row in chart], 0.38, color=colour, label=label)
-        axes.bar_label(bars, fmt="%.1f", padding=3)
-    axes.set_yticks(range(len(chart)), [row[0] for row in chart])
-    axes.invert_yaxis()
-    axes.margins(x=0.08)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.set_xlabel("median latency at batch 1, ms")
-    figure.legend(frameon=False, loc="outside upper center", ncols=2)
-    figure.savefig(path, dpi=110)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--chart", metavar="FILE")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         resnet, bert = models.built(models.resnet50, folder), models.built(models.bert, folder)
         detection = models.pp_ocr("det")
-        gpu, chart = latency(
+        latency(
             [
                 ("ResNet-50", resnet, ["--batch", "1,32"]),
                 ("PP-OCRv4 detection", detection, ["--shape", "x=1x3x640x640", "--batch", "1"]),
                 ("BERT-base", bert, ["--shape", "sequence=128", "--batch", "1,32"]),
             ]
         )
-        if options.chart:
-            draw(gpu, chart, options.chart)
         detect = ("PP-OCRv4 detection", detection, (1, 3, 640, 640))
         cases = [
             ("ResNet-50", resnet, (1, 3, 224, 224)),

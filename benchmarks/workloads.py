@@ -88,12 +88,7 @@ def time_shapes(workload, seconds):
         runs[-1]()
     each = 5 if at_new_shapes[1] < SLOW_MS else 1
     at_one_shape = in_turn(seconds, *runs, each=each, fewest=3 * each)
-    print(
-        f"{workload.title}: {at_new_shapes}, {at_one_shape}",
-        *tuned.tuning,
-        sep="\n  ",
-        file=sys.stderr,
-    )
+    print(workload.title, at_new_shapes, at_one_shape, *tuned.tuning, sep="\n  ", file=sys.stderr)
     return at_new_shapes, at_one_shape, plain_cost + tuned_cost
 
 

@@ -47,8 +47,8 @@ INSTALL = "Fix: this installs the build that suits this machine:\n  ortboot inst
 _FIXES_WITH_NO_GPU = {
     "onnxruntime-missing": INSTALL,
     "cpu-build": (
-        'With no GPU that is no fault: models run on the CPU here, with providers="auto". '
-        "To install for another machine, use `ortboot install --gpu`."
+        'Until a GPU is in sight, models run on the CPU here, with providers="auto". '
+        "Once one is, run `ortboot install`. To install for another machine, add --gpu."
     ),
 }
 

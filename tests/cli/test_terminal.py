@@ -77,7 +77,7 @@ def test_with_no_gpu_the_doctor_says_that_first_and_advises_no_cuda(machine):
     text = machine.cli("doctor").stdout
     assert text.splitlines()[2].startswith("error [driver-missing]")
     assert "models run on the CPU here" in text and "nvidia-cudnn" not in text
-    assert re.findall(r"ortboot install.*`", text) == ["ortboot install --gpu`"]
+    assert re.findall(r"ortboot install.*`", text) == ["ortboot install`"]
     assert "nvidia-cudnn" in machine.cli("doctor", "--verbose").stdout
 
 

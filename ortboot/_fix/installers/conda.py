@@ -80,7 +80,7 @@ def _complaint(words: str) -> str:
     try:
         failure, _ = json.JSONDecoder().raw_decode(words)  # What went to stderr follows it.
         return "\n".join(failure.get("solver_problems") or [failure["message"]])
-    except (ValueError, KeyError):
+    except (ValueError, KeyError, AttributeError):  # It is no JSON, or none of theirs.
         return words
 
 
