@@ -21,6 +21,10 @@ _ANOTHER_MACHINE = (
     "To install for another machine, as in an image, name its GPU and driver:\n"
     "  ortboot install --gpu T4 --driver 535"
 )
+_FOR_A_LIBRARY = (
+    "Where a library makes the sessions, your program still needs `import ortboot` at its top, "
+    "or to be started with `ortboot run`."
+)
 
 
 def main(options: argparse.Namespace) -> int:
@@ -65,6 +69,8 @@ def _what_next(
             remarks = []
         yield " ".join([*remarks, _ANOTHER_MACHINE])
     yield from verdict.other_gpus
+    if report.ok and provider == CUDA:
+        yield _FOR_A_LIBRARY
     if report.ok or provider != CUDA:
         yield _what_to_call(report, provider, driver)
 

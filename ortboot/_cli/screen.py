@@ -31,7 +31,7 @@ def show(text: str, findings: Sequence[Finding] = (), *, ok: bool | None = None)
 
 def show_report(report: Report, *, verbose: bool, footer: str = "") -> None:
     """The verdict, the causes and a table."""
-    enabled = ("enable", ["on: every Python here gets the preload" if enable.is_on() else "off"])
+    enabled = ("enable", [_state_of_enable(report)])
     if not verbose:
         show_verdict(report, footer or _MORE, _report.table([*_brief_rows(report), enabled]))
         return
@@ -69,6 +69,14 @@ def redact(value: Any) -> Any:
     if isinstance(value, str):
         return shell.redact(value)
     return value
+
+
+def _state_of_enable(report: Report) -> str:
+    if enable.is_on():
+        return "on: every Python here finds the libraries"
+    if report.libraries:  # The check has passed with them, and a program without ortboot may not.
+        return "off, so a program needs `import ortboot`, or `ortboot run`"
+    return "off"
 
 
 def _fitted(text: str, findings: Sequence[Finding]) -> str:

@@ -16,7 +16,10 @@ from typing import Any, NoReturn
 from .. import _tally, _terminal
 
 _FAILED = "ortboot: --require-gpu failed, as none of the program's sessions was on a GPU."
-_NO_SESSION = "ortboot: --require-gpu checked nothing, as the program made no InferenceSession."
+_NO_SESSION = (
+    "ortboot: --require-gpu checked nothing, as the program made no InferenceSession. "
+    "If it found no GPU provider, `ortboot doctor` says why."
+)
 _GENAI = "ortboot: --require-gpu cannot see whether onnxruntime-genai's models were on a GPU."
 
 _exit_codes: list[object] = []  # That of the SystemExit which ends the program, once there is one.

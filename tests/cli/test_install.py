@@ -141,6 +141,7 @@ def test_no_gpu_gets_the_plain_wheel_and_is_no_failure(new_box, installer, torch
 def test_an_image_for_another_machine_keeps_its_build_where_there_is_no_gpu(new_box):
     box = new_box().install(CPU)
     output = install(box, "--gpu", "V100", "--driver", "535")
+    assert "needs `import ortboot`" in output
     assert "that machine's GPU" in output and output.endswith(f"{PLAIN}\n")
     assert CPU not in installed(box) and installed(box)["nvidia-cudnn-cu12"] == "9.10.2"
     assert "on the CPU, with onnxruntime-gpu" in changes_nothing(box)

@@ -73,6 +73,11 @@ def test_where_the_fixes_alone_overfill_the_screen_the_verdict_comes_again(machi
     assert screen.prose.count("Fix: ") == 12
 
 
+def test_a_doctor_that_passes_says_that_a_program_needs_the_import(machine):
+    text = machine.onnxruntime().wheels().cli("doctor", "--static").stdout
+    assert text.startswith("OK") and "a program needs `import ortboot`" in text
+
+
 def test_with_no_gpu_the_doctor_says_that_first_and_advises_no_cuda(machine):
     text = machine.cli("doctor").stdout
     assert text.splitlines()[2].startswith("error [driver-missing]")
