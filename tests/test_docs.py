@@ -30,9 +30,7 @@ def test_examples_without_a_gpu(machine, code):
     put(CONV, machine.cwd / "model.onnx")
     write(machine.site / "rembg.py", "import onnxruntime")
     done = machine.start("-c", code)
-    if re.search(r"(?m)^sess = ortboot\.(session|tune)", code) and not re.search(
-        "auto|allow_cpu", code
-    ):
+    if re.search(r"(?m)^sess = ort(boot)?\.(session|tune)\((?!.*(auto|allow_cpu))", code):
         assert "GpuUnavailableError: There is no NVIDIA" in done.stderr and "Fix" in done.stderr
     else:
         assert done.returncode == 0, done.stderr

@@ -18,12 +18,12 @@ from . import screen
 from .doctor import described_driver, exit_status
 
 _ANOTHER_MACHINE = (
-    "To install for another machine, as in an image, name its GPU and driver:\n"
+    "To install for another machine, as in an image, name its GPU and driver. For example:\n"
     "  ortboot install --gpu T4 --driver 535"
 )
 _FOR_A_LIBRARY = (
-    "Where a library makes the sessions, your program still needs `import ortboot` at its top, "
-    "or to be started with `ortboot run`."
+    "If a library makes the sessions, put `import ortboot` at the top of your program, or start "
+    "that with `ortboot run`. Without either, onnxruntime may not find its libraries."
 )
 
 
@@ -86,7 +86,7 @@ def _what_to_call(report: Report, provider: str, driver: Driver) -> str:
     elif provider == TENSORRT_RTX:  # "auto" does not try that one.
         arguments = f', providers=["{provider}"]'
 
-    lead = "Models will run" if report.ok else "Until that is fixed, models run"
+    lead = "Models will run" if report.ok else "Until the GPU works, models run"
     return (
         f"{lead} on {place}, with {report.onnxruntime}. In Python:\n"
         "  import ortboot\n"

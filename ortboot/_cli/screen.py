@@ -31,12 +31,12 @@ def show(text: str, findings: Sequence[Finding] = (), *, ok: bool | None = None)
 
 def show_report(report: Report, *, verbose: bool, footer: str = "") -> None:
     """The verdict, the causes and a table."""
-    enabled = ("enable", [_state_of_enable(report)])
+    programs = ("programs", _what_programs_need(report))
     if not verbose:
-        show_verdict(report, footer or _MORE, _report.table([*_brief_rows(report), enabled]))
+        show_verdict(report, footer or _MORE, _report.table([*_brief_rows(report), programs]))
         return
     report = dataclasses.replace(report, findings=_report.no_gpu_first(report.findings))
-    show(_joined(report._text(enabled), footer), report.findings, ok=report.ok)
+    show(_joined(report._text(programs), footer), report.findings, ok=report.ok)
 
 
 def show_verdict(report: Report, footer: str, table: str = "") -> None:
@@ -71,12 +71,13 @@ def redact(value: Any) -> Any:
     return value
 
 
-def _state_of_enable(report: Report) -> str:
+def _what_programs_need(report: Report) -> list[str]:
+    """The check has ortboot's preload, and a program that lacks it may not find the libraries."""
     if enable.is_on():
-        return "on: every Python here finds the libraries"
-    if report.libraries:  # The check has passed with them, and a program without ortboot may not.
-        return "off, so a program needs `import ortboot`, or `ortboot run`"
-    return "off"
+        return ["all find the libraries, since `ortboot enable` is on"]
+    if report.libraries:
+        return ["need `import ortboot` on top, `ortboot run` or `ortboot enable`"]
+    return []
 
 
 def _fitted(text: str, findings: Sequence[Finding]) -> str:

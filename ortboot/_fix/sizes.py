@@ -26,7 +26,7 @@ def sentence(sizes: Mapping[str, int], names: Iterable[str]) -> str:
         amount = f"{max(total / _MB, 1):.0f} MB"
     if not all(name in sizes for name in names):
         amount = f"at least {amount}"
-    return f"The download is {amount}, less what the installer has already."
+    return f"The download is {amount}, unless the installer has it cached."
 
 
 def in_lock(entries: Iterable[Mapping[str, Any]], versions: Mapping[str, str]) -> dict[str, int]:

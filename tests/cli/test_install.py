@@ -141,7 +141,7 @@ def test_no_gpu_gets_the_plain_wheel_and_is_no_failure(new_box, installer, torch
 def test_an_image_for_another_machine_keeps_its_build_where_there_is_no_gpu(new_box):
     box = new_box().install(CPU)
     output = install(box, "--gpu", "V100", "--driver", "535")
-    assert "needs `import ortboot`" in output
+    assert "put `import ortboot` at the top" in output
     assert "that machine's GPU" in output and output.endswith(f"{PLAIN}\n")
     assert CPU not in installed(box) and installed(box)["nvidia-cudnn-cu12"] == "9.10.2"
     assert "on the CPU, with onnxruntime-gpu" in changes_nothing(box)
@@ -186,7 +186,7 @@ def test_a_gpu_that_cannot_work_gets_its_cause_and_the_cpu_meanwhile(new_box, fa
     if fault != "no driver":
         box.driver(gpus="30", init=803 if fault == "mismatch" else 0)
     output = install(box, status=1)
-    assert f"NOT OK: {code}." in output and "Until that is fixed, models run on the CPU" in output
+    assert f"NOT OK: {code}." in output and "Until the GPU works, models run on the CPU" in output
     assert set(installed(box)) == {CPU, "numpy"}
     output = changes_nothing(box, status=1)
     assert f"error [{code}]" in output and "that ortboot can make would help" in output

@@ -75,7 +75,7 @@ def test_where_the_fixes_alone_overfill_the_screen_the_verdict_comes_again(machi
 
 def test_a_doctor_that_passes_says_that_a_program_needs_the_import(machine):
     text = machine.onnxruntime().wheels().cli("doctor", "--static").stdout
-    assert text.startswith("OK") and "a program needs `import ortboot`" in text
+    assert text.startswith("OK") and "programs     need `import ortboot`" in text
 
 
 def test_with_no_gpu_the_doctor_says_that_first_and_advises_no_cuda(machine):

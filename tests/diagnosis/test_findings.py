@@ -191,6 +191,15 @@ def test_no_driver_in_a_container_or_in_wsl(machine, files, cure):
     assert cure in only(machine.onnxruntime().wheels(), "driver-missing")[1]
 
 
+@pytest.mark.linux
+def test_the_fix_for_a_container_keeps_the_capabilities_that_it_has(machine):
+    for file in (".dockerenv", "dev/nvidiactl"):
+        write(machine.root / file, "")
+    machine.env["NVIDIA_DRIVER_CAPABILITIES"] = "video,utility"
+    message, fix = only(machine.onnxruntime().wheels(), "driver-missing")
+    assert "nvidia-smi works" in message and fix.endswith("=compute,utility,video ...")
+
+
 @pytest.mark.parametrize(
     ("cuda", "driver", "floor", "offer"), [(12, 11040, 525, "<1.19"), (13, 12020, 580, "<1.27")]
 )

@@ -18,7 +18,7 @@ from ortboot._fix import sizes
 pytestmark = [pytest.mark.linux, pytest.mark.slow, needs_cuda_13]
 exhaustive = pytest.mark.exhaustive
 CUFFT = "nvidia-cufft-cu12"
-SENTENCE = "The download is 3 MB, less what the installer has already."
+SENTENCE = "The download is 3 MB, unless the installer has it cached."
 
 
 class Index(http.server.BaseHTTPRequestHandler):

@@ -33,13 +33,13 @@ def test_on_and_off(installed):
     assert installed.answer(*LINKS) is False
     assert [installed.cli("enable").returncode for _ in range(2)] == [0, 0]
     assert installed.answer(*LINKS) is True
-    assert "\nenable       on" in installed.cli("doctor", "--static").stdout
+    assert "enable` is on" in installed.cli("doctor", "--static").stdout
     installed.env["ORTBOOT_DISABLE"] = "1"
     assert installed.answer(*LINKS) is False
     del installed.env["ORTBOOT_DISABLE"]
     assert [installed.cli("disable").returncode for _ in range(2)] == [0, 0]
     assert installed.answer(*LINKS) is False
-    assert "\nenable       off" in installed.cli("doctor", "--static").stdout
+    assert "enable` is on" not in installed.cli("doctor", "--static").stdout
 
 
 def test_a_file_of_format_1(installed):

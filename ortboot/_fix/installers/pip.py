@@ -199,9 +199,9 @@ class Pip(WheelInstaller):
         lead = f"The CPU wheel is required by {', '.join(dependants)}."
         if new:
             offer.notes.append(
-                f"{lead} The placeholder below holds only metadata, and keeps a plain "
-                "`pip install` from bringing it back. An upgrade of onnxruntime, a `pip freeze` "
-                "file or uv still can."
+                f"{lead} So an empty placeholder takes its name, and `pip list` will show that. "
+                "If an upgrade of onnxruntime, a `pip freeze` file or uv brings the real one back, "
+                "run this again."
             )
         elif dependants:
             offer.notes.append(
@@ -226,7 +226,7 @@ class Pip(WheelInstaller):
             size = ", which can be gigabytes" if has_cuda else ""
             runner.say(
                 f"pip before 25.3 downloads whole wheels to resolve{size}.\n"
-                "That starts now, and changes nothing. If you agree to the result, they are used."
+                "That starts now. Nothing is installed until you agree, or downloaded twice."
             )
         self._program = program
         return program

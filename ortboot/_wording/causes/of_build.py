@@ -22,7 +22,7 @@ _NUMPY_TOO_NEW = "it is built for NumPy 1, and NumPy 2 is installed"
 _DAMAGE = {
     "files-gone": "some of its files are gone",
     "provider-gone": "its CUDA provider is gone",
-    "overwritten": "the other wheel's files have replaced the accelerated build's",
+    "overwritten": "one wheel's files have replaced the other's",
 }
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 
 from ..._advice import dead_ends, releases
@@ -30,6 +31,7 @@ _CHECK_THE_GPU = Advice(
     "then reinstall the NVIDIA driver. To list GPUs and instances:",
     "nvidia-smi -L",
 )
+_CAPABILITIES = "NVIDIA_DRIVER_CAPABILITIES"  # Which of the driver's libraries a container gets.
 _NOT_FOUND = 500  # From cuda.h.
 _OLDEST_CUDA_OF_RTX = 12
 
@@ -41,10 +43,7 @@ def _no_driver(problem: problems.NoDriver, setup: Setup, driver: Driver) -> Word
 
     has_kernel_module = _exists("/dev/nvidiactl")
     if _in_container() and has_kernel_module:
-        return Words(
-            "This container has the GPU, but not the driver's CUDA library.",
-            Advice("", "docker run --gpus all -e NVIDIA_DRIVER_CAPABILITIES=compute,utility ..."),
-        )
+        return _container_without_compute()
     if _in_container():
         message = "There is no NVIDIA driver: this container was started without a GPU."
         return Words(message, _START_WITH_GPU)
@@ -62,6 +61,20 @@ def _no_driver(problem: problems.NoDriver, setup: Setup, driver: Driver) -> Word
     if state.requires_gpu:
         return Words(message, Advice(f"{advice}, do not require the GPU."))
     return Words(message, Advice(f"{advice}:", 'ortboot.session(model, providers="auto")'))
+
+
+def _container_without_compute() -> Words:
+    given = re.findall(r"\w+", os.environ.get(_CAPABILITIES, ""))
+    wanted = dict.fromkeys(["compute", "utility", *given])
+    wanted.pop("all", None)  # It cannot stand in a list.
+    return Words(
+        "This container has the GPU, but not the driver's CUDA library, libcuda.so.1. "
+        "nvidia-smi works without that.",
+        Advice(
+            f"on the host, start the container again with `compute` in its {_CAPABILITIES}:",
+            f"docker run --gpus all -e {_CAPABILITIES}={','.join(wanted)} ...",
+        ),
+    )
 
 
 @word.register
