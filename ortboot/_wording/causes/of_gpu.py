@@ -15,7 +15,6 @@ from ..._gpu.tables import DRIVER_FLOORS
 from ..._locate import Setup
 from ..._locate.installation import RTX_PLUGIN
 from ..._locate.planner import Candidate
-from ..._process import state
 from ..._system import host
 from ..._system.files import identity, rooted
 from ..words import Words, lines, word
@@ -57,10 +56,12 @@ def _no_driver(problem: problems.NoDriver, setup: Setup, driver: Driver) -> Word
     if host.has_nvidia_card():
         message = "There is no NVIDIA driver for this machine's NVIDIA card."
         install = "install the driver"
-    advice = f"{install} from https://www.nvidia.com/drivers. To run on the CPU instead"
-    if state.requires_gpu:
-        return Words(message, Advice(f"{advice}, do not require the GPU."))
-    return Words(message, Advice(f"{advice}:", 'ortboot.session(model, providers="auto")'))
+    advice = Advice(
+        f"{install} from https://www.nvidia.com/drivers. "
+        "To run on the CPU instead, do not require the GPU:",
+        'ortboot.session(model, providers="auto")',
+    )
+    return Words(message, advice)
 
 
 def _container_without_compute() -> Words:
