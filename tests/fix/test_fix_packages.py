@@ -247,7 +247,7 @@ def test_the_next_command_after_a_fix_with_pip(new_sandbox, commands, build):
     box = with_a_dependant(new_sandbox("pip"))
     output = box.fix()
     assert "add        onnxruntime (a placeholder) 1.26.0" in output
-    assert "An upgrade of onnxruntime, a `pip freeze` file or uv still can" in output
+    assert "an upgrade of onnxruntime, a `pip freeze` file or uv brings the real one" in output
     box.sh(*commands)
     assert box.build() == build
 

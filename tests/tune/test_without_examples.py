@@ -302,6 +302,24 @@ def test_no_run_moves_to_a_cpu_kernel_that_saturates(gpu):
     assert warnings_of(gpu, code) == []
 
 
+@pytest.mark.parametrize(
+    "start",
+    [
+        "del ort.SessionOptions.use_per_session_threads",
+        "ort.set_global_thread_pool_sizes(1, 1); made.use_per_session_threads = False",
+    ],
+    ids=["as in 1.22", "a global pool"],
+)
+def test_a_quantised_model_is_rewritten_whichever_threads_it_has(gpu, start):
+    code = f"""
+    made = ort.SessionOptions()
+    {start}
+    ortboot.patch(tune=True)
+    assert hasattr(ortboot.session("int8.onnx", made)._sess, "rewritten")
+    """
+    assert warnings_of(gpu, code) == []
+
+
 def test_on_another_provider_nothing_is_tuned(gpu):
     code = """
     sess = ortboot.tune("conv.onnx", image(7), providers=[CPU])

@@ -122,7 +122,8 @@ def is_original_inexact(made: Rewritten) -> bool:
     model = sys.modules["onnx"].parser.parse_model(_LARGEST_PRODUCTS).SerializeToString()
     options = sys.modules["onnxruntime"].SessionOptions()
     options.intra_op_num_threads = 1
-    options.use_per_session_threads = made.sess.get_session_options().use_per_session_threads
+    if not getattr(made.sess.get_session_options(), "use_per_session_threads", True):
+        options.use_per_session_threads = False  # A process with a global pool allows no other.
     (total,) = native.create(Request(model, options, {CPU: {}}), options, {CPU: {}}).run(None, {})
     return bool(total.item(0) != 2 * 255 * 127)
 
