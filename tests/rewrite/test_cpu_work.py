@@ -6,6 +6,7 @@ import os
 import numpy
 import onnxruntime
 import pytest
+from cpu_session import LEVELS, load
 
 onnx = pytest.importorskip("onnx")
 
@@ -18,16 +19,7 @@ from ortboot._rewrite import graphs, quantised, rewrite  # noqa: E402
 pytestmark = pytest.mark.linux
 
 SEEDS = range(int(os.environ.get("ORTBOOT_TEST_SEEDS", 100)))
-LEVELS = onnxruntime.GraphOptimizationLevel
 ON_CPU = {"DynamicQuantizeLinear", *drawn_cpu_work.OPERATORS}
-
-
-def load(model, level=LEVELS.ORT_ENABLE_ALL):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = level
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
-    return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
 def rewritten(model):

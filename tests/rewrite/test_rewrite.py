@@ -8,6 +8,7 @@ import pstats
 import numpy
 import onnxruntime
 import pytest
+from cpu_session import LEVELS, load
 
 onnx = pytest.importorskip("onnx")
 
@@ -23,15 +24,6 @@ pytestmark = pytest.mark.linux
 SEEDS = range(int(os.environ.get("ORTBOOT_TEST_SEEDS", 300)))
 TOLERANCES = {"float32": 1e-5, "float16": 5e-3}
 CLAIM = "no NaN or infinity"
-LEVELS = onnxruntime.GraphOptimizationLevel
-
-
-def load(model, level=LEVELS.ORT_ENABLE_ALL):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = level
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
-    return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
 def rewritten(model):

@@ -292,55 +292,12 @@ assert is_rewritten(sess) and agrees(sess, "other.onnx")
     assert warnings_of(gpu, REPLACED + code) == []
 
 
-EACH_WAY_TO_RUN = """
-import queue
-from onnxruntime.capi import _pybind_state as native
-
-def run(sess, x):
-    return sess.run(None, {"x": x})[0]
-
-def with_options(sess, x):
-    return sess.run(["y"], {"x": x}, ort.RunOptions())[0]
-
-def with_ort_values(sess, x):
-    return sess.run_with_ort_values(None, {"x": ort.OrtValue.ortvalue_from_numpy(x)})[0].numpy()
-
-def with_vectors(sess, x):
-    feeds, fetches = native.OrtValueVector(), native.OrtValueVector()
-    feeds.push_back(ort.OrtValue.ortvalue_from_numpy(x)._get_c_value())
-    cpu = native.OrtDevice(native.OrtDevice.cpu(), native.OrtDevice.default_memory(), 0)
-    sess.run_with_ortvaluevector(ort.RunOptions(), ["x"], feeds, ["y"], fetches, [cpu])
-    return fetches[0].numpy()
-
-def bound(sess, x, make=ort.InferenceSession.io_binding):
-    binding = make(sess)
-    binding.bind_cpu_input("x", x)
-    binding.bind_output("y")
-    sess.run_with_iobinding(binding)
-    return binding.copy_outputs_to_cpu()[0]
-
-def bound_as_optimum_does(sess, x):
-    return bound(sess, x, ort.IOBinding)
-
-def asynchronously(sess, x):
-    results = queue.SimpleQueue()
-    sess.run_async(None, {"x": x}, lambda *result: results.put(result), "data")
-    outputs, data, error = results.get(timeout=60)
-    assert data == "data"
-    if error:
-        raise RuntimeError(error)
-    return outputs[0]
-
-WAYS = run, with_options, with_ort_values, with_vectors, bound, bound_as_optimum_does
-WAYS += (asynchronously,)
-"""
-
-
 def test_each_way_to_run_gives_the_original_what_the_rewritten_model_cannot_do(gpu):
     """The original is swapped for one with other weights, to see which of the two has run."""
     onnx.save(model(seed=5), gpu.cwd / "other.onnx")
     code = """
 import ortboot
+from ways_to_run import WAYS, run
 sess = ortboot.session("model.onnx", varying_shapes=True)
 plain = ort.InferenceSession("model.onnx", providers=[CPU])
 other = ort.InferenceSession("other.onnx", providers=[CPU])
@@ -358,7 +315,7 @@ for way in WAYS:
     else:
         raise AssertionError(way)
 """
-    done = gpu.start("-c", "import ortboot\n" + PRELUDE + EACH_WAY_TO_RUN + code)
+    done = gpu.start("-c", "import ortboot\n" + PRELUDE + code)
     assert (done.returncode, done.stderr) == (0, "")
 
 

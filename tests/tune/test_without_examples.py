@@ -107,40 +107,16 @@ def test_a_new_shape_is_rewritten_and_one_that_keeps_coming_moves(gpu):
 
 def test_each_way_to_run_moves_and_a_nan_gets_the_original(gpu):
     code = """
-    import queue
-    from onnxruntime.capi import _pybind_state as native
+    from ways_to_run import asynchronously, bound_as_optimum_does, with_ort_values, with_vectors
     slow_down(original=0.01, rewritten=0.02)
 
     def as_lists(sess, x):
         return sess.run(None, {"x": x.tolist()})[0]
 
-    def with_ort_values(sess, x):
-        value = ort.OrtValue.ortvalue_from_numpy(x)
-        return sess.run_with_ort_values(None, {"x": value})[0].numpy()
-
-    def with_vectors(sess, x):
-        feeds, fetches = native.OrtValueVector(), native.OrtValueVector()
-        feeds.push_back(ort.OrtValue.ortvalue_from_numpy(x)._get_c_value())
-        cpu = native.OrtDevice(native.OrtDevice.cpu(), native.OrtDevice.default_memory(), 0)
-        sess.run_with_ortvaluevector(ort.RunOptions(), ["x"], feeds, ["y"], fetches, [cpu])
-        return fetches[0].numpy()
-
-    def bound(sess, x):
-        binding = ort.IOBinding(sess)  # As optimum does.
-        binding.bind_cpu_input("x", x)
-        binding.bind_output("y")
-        sess.run_with_iobinding(binding)
-        return binding.copy_outputs_to_cpu()[0]
-
-    def asynchronously(sess, x):
-        results = queue.SimpleQueue()
-        sess.run_async(None, {"x": x}, lambda *result: results.put(result), None)
-        return results.get(timeout=60)[0][0]
-
     good = image(7)["x"]
     bad = good * numpy.where(numpy.arange(7), 1, numpy.nan).astype("float32")
     plain = ort.InferenceSession("conv.onnx", providers=[CPU])
-    for way in (as_lists, with_ort_values, with_vectors, bound, asynchronously):
+    for way in (as_lists, with_ort_values, with_vectors, bound_as_optimum_does, asynchronously):
         sess = ortboot.tune("conv.onnx")
         for before in ("rewritten", "original"):
             assert path_of(way, sess, good) == before, way
@@ -149,7 +125,7 @@ def test_each_way_to_run_moves_and_a_nan_gets_the_original(gpu):
                 assert numpy.allclose(way(sess, x), plain.run(None, {"x": x})[0], 0, 1e-5, True)
             for _ in range(30):
                 way(sess, good)
-        shapes = {} if way is bound else {"x": good.shape}
+        shapes = {} if way is bound_as_optimum_does else {"x": good.shape}
         assert sess.tuning[1].shapes == shapes, way
     """
     assert warnings_of(gpu, code) == []
