@@ -235,7 +235,7 @@ def table(labelled: Iterable[tuple[str, Sequence[str]]]) -> str:
     result = []
     for label, lines in labelled:
         for line in lines:
-            result.append(f"{label:13}{line}")
+            result.append(label.ljust(_terminal.LABEL_WIDTH) + line)
             label = ""
     return "\n".join(result)
 

@@ -10,8 +10,8 @@ import os
 import re
 from collections.abc import Collection
 
+LABEL_WIDTH = 13  # The first column of a table.
 _DEEPEST_COMMAND = 4  # A line that is indented further goes on from a table's row above it.
-_LONGEST_LABEL = 13
 _OWN_COMMAND = r"(?m)(^  |`)ortboot(?= (install|doctor|bench|run|enable|disable)\b)"
 
 program = "ortboot"  # What starts ortboot in the user's shell. The command line sets it.
@@ -68,7 +68,7 @@ def rows_of(text: str, width: int) -> int:
 def _width_of_label(line: str) -> int:
     """In a table's row, two or more spaces follow the label. Any other line has none."""
     label, gap, rest = line.partition("  ")
-    if not gap or len(label) >= _LONGEST_LABEL:
+    if not gap or len(label) >= LABEL_WIDTH:
         return 0
     return len(line) - len(rest.lstrip(" "))
 

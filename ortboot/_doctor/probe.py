@@ -98,8 +98,6 @@ def diagnose(question: Question) -> Iterator[Step | Verdict]:
     yield Step("importing onnxruntime")
     import_error = _try_import(setup)
     setup = _with_symbols_checked(setup, driver)
-    errors = _diagnosis.build_checks.foreign_module(setup.installation)
-    errors += _diagnosis.errors(setup, driver, import_error=import_error)
 
     if question.is_for_install:
         from .._advice import install  # Not at the top: cuda_available() imports this module too.
@@ -108,6 +106,10 @@ def diagnose(question: Question) -> Iterator[Step | Verdict]:
             errors = install.errors_without_cuda(setup, import_error)
             yield from _diagnose_without_cuda(obstacles, errors, question, setup, driver)
             return
+
+    errors = _diagnosis.build_checks.foreign_module(setup.installation)
+    errors += _diagnosis.errors(setup, driver, import_error=import_error)
+    if question.is_for_install:
         errors = install.errors_with_cuda(errors)
 
     provider = CUDA

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Mapping
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 from packaging.tags import Tag, sys_tags
 from packaging.utils import parse_wheel_filename
+
+from . import urls
 
 TIME_LIMIT = 3.0  # Seconds that an installer gets for the answer.
 _MB = 10**6
@@ -45,6 +45,6 @@ def _best_wheel(wheels: Iterable[Mapping[str, Any]]) -> Mapping[str, Any]:
     by_tag: dict[Tag, Mapping[str, Any]] = {}
     for wheel in wheels:
         if "url" in wheel:
-            *_, tags = parse_wheel_filename(os.path.basename(unquote(urlsplit(wheel["url"]).path)))
+            *_, tags = parse_wheel_filename(urls.file_name(wheel["url"]))
             by_tag |= dict.fromkeys(tags, wheel)
     return next((by_tag[tag] for tag in sys_tags() if tag in by_tag), {})

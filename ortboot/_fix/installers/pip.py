@@ -14,13 +14,12 @@ import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import unquote, urlsplit
 
 from ..._advice import commands, owner, placeholder, requirements
 from ..._advice.change import CPU_WHEEL, GPU_WHEEL
 from ..._system.files import numbers
 from ..._system.packages import normalise
-from .. import sizes
+from .. import sizes, urls
 from ..offer import Offer, RefusalError, Step
 from ..runner import Runner, Variables
 from ..staging import Stage
@@ -119,7 +118,7 @@ class Pip(WheelInstaller):
             name = normalise(item["metadata"]["name"])
             versions[name] = item["metadata"]["version"]
             url = item["download_info"]["url"]
-            file_name = os.path.basename(unquote(urlsplit(url).path))
+            file_name = urls.file_name(url)
             if file_name in wheels:
                 self._downloads[name, versions[name]] = wheels[file_name]
             else:

@@ -7,7 +7,6 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 import tomlkit
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
@@ -16,7 +15,7 @@ from ..._advice import owner, placeholder
 from ..._advice.change import PackageChange
 from ..._advice.commands import uv_pip
 from ..._system.packages import normalise
-from .. import sizes
+from .. import sizes, urls
 from ..offer import Offer, RefusalError, Step
 from ..runner import Runner
 from ..staging import Stage
@@ -96,9 +95,8 @@ class Uv(WheelInstaller):
 
 def _version_at(url: str) -> str:
     """uv tells no version for a package that the user's constraints or overrides give a URL."""
-    file_name = os.path.basename(unquote(urlsplit(url).path))
     try:
-        _, version, _, _ = parse_wheel_filename(file_name)
+        _, version, _, _ = parse_wheel_filename(urls.file_name(url))
     except InvalidWheelFilename:
         raise RefusalError(
             f"uv would build {url}, and cannot say which version that gives. Install it yourself, "

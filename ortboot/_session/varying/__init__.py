@@ -158,9 +158,9 @@ def session(
             if not request.varying_shapes and not rewritten.is_original_inexact(made):
                 chooser = Chooser(_plans_kept())
             arena = f"gpu:{request.device_id}"
-            sess._sess = pair.Pair(sess._sess, made.sess._sess, arena, chooser)
-            sess._sess.replaced = made.replaced
-            sess._sess.rewritten_nodes = made.nodes
+            sess._sess = pair.Pair(
+                sess._sess, made.sess._sess, arena, chooser, made.replaced, made.nodes
+            )
         return sess
     except CannotRewrite as error:
         reason = str(error)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import sys
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -56,13 +56,19 @@ class Pair:
     """
 
     def __init__(
-        self, original: Any, rewritten: Any, arena: str, chooser: Chooser | None = None
+        self,
+        original: Any,
+        rewritten: Any,
+        arena: str,
+        chooser: Chooser | None = None,
+        replaced: Mapping[str, int] | None = None,
+        rewritten_nodes: Iterable[Node] = (),
     ) -> None:
         """`arena` is onnxruntime's name for the memory that they run in, such as "gpu:0"."""
         self.original = original
         self.rewritten = rewritten
-        self.replaced: collections.Counter[str] = collections.Counter()
-        self.rewritten_nodes: list[Node] = []
+        self.replaced = collections.Counter(replaced)
+        self.rewritten_nodes = list(rewritten_nodes)
         self.chooser = chooser
         self.pinned: dict[Hashable, bool] = {}
         self._arena = arena
