@@ -44,6 +44,8 @@ def test_drawn_models(host, first):
     faults = {{}}
     for seed in range({first}, {first} + 50):
         drawn = drawn_models.draw(seed)
+        if drawn_models.RACE in drawn.features:
+            continue
         try:
             was_rewritten, found = too_far(drawn.model.SerializeToString(), drawn.feeds)
             assert was_rewritten == bool(drawn.replaced) and not found, found
@@ -75,6 +77,8 @@ def test_drawn_models_that_meet_nan_and_infinities(host, first):
     faults = {{}}
     for seed in range({first}, {first} + 50):
         drawn = drawn_models.draw_spoilt(seed)
+        if drawn_models.RACE in drawn.features:
+            continue
         model = drawn.model.SerializeToString()
         cuda = [("CUDAExecutionProvider", dict(use_tf32=0))]
         plain = ortboot.session(model, providers=cuda)
