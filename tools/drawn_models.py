@@ -14,10 +14,6 @@ from onnx import TensorProto, helper, numpy_helper
 _SMALLEST_SIZE = 24  # Leaves room for three layers of the largest kernel and stride.
 _NEWEST_OPSET = 21  # That onnxruntime 1.20 takes.
 
-# With this feature, plain CUDA is no reference. onnxruntime copies a value from the GPU for such a
-# node without waiting for it, so on a busy GPU the node reads what was there before.
-RACE = "a node on the CPU, first in a subgraph"
-
 
 class Drawn(NamedTuple):
     model: onnx.ModelProto
@@ -169,8 +165,6 @@ class _Drawing:
             place = "graph"
         y = getattr(self, f"in_{place.lower()}")(operator, inputs, attributes)
         y, has_relu = self.followers(y, after)
-        if place in ("If", "Loop") and kind in transposed and self.may_be_lopsided(attributes):
-            self.features.add(RACE)
 
         copies = 2 if place == "If" else 1
         if kind == "padded_by_itself":
@@ -184,11 +178,6 @@ class _Drawing:
             if not has_relu or place not in ("graph", "function"):
                 self.doubled += copies
         return y, after
-
-    def may_be_lopsided(self, attributes):
-        """The CUDA provider leaves a ConvTranspose with such padding to the CPU."""
-        pads = attributes.get("pads", [])
-        return "auto_pad" in attributes or pads[: self.rank] != pads[self.rank :]
 
     def is_short(self, attributes):
         """Whether this Conv becomes a MatMul."""

@@ -18,6 +18,7 @@ TOLERANCE = 0.01
 
 # In the error of a run that the rewrite for varying shapes fails on purpose.
 GUARDS_CLAIM = "the convolutions meet no NaN or infinity, and are not too large"
+GUARDS_IF = "ortboot: hands the outputs on"  # How the name of that rewrite's own If starts.
 
 # NumPy's name for each of ONNX's element types that it has.
 DTYPES = {"float": "float32", "double": "float64", "float16": "float16", "bool": "bool"}

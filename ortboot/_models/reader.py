@@ -35,6 +35,7 @@ _FUNCTION_OVERLOAD = 13
 _GRAPH_OUTPUT = 12
 _NODE_INPUT = 1
 _NODE_OUTPUT = 2
+_NODE_NAME = 3
 _NODE_DOMAIN = 7
 _NODE_OVERLOAD = 8
 _ATTRIBUTE_STRING = 4
@@ -80,6 +81,7 @@ class Node(NamedTuple):
         attributes: Each is an int, a list of ints, a str, a `Tensor`, a `Graph` or a `Reference`.
             Any other is None.
         reads: Its inputs, and all that its subgraphs read.
+        name: As a session's record of its nodes has it.
     """
 
     operator: str
@@ -89,6 +91,11 @@ class Node(NamedTuple):
     outputs: list[str]
     attributes: dict[str, Any]
     reads: set[str]
+    name: str = ""
+
+    @property
+    def subgraphs(self) -> list[Graph]:
+        return _subgraphs(self.attributes)
 
 
 class Graph(NamedTuple):
@@ -137,7 +144,7 @@ def read(data: protobuf.Data) -> Model:
     for function in functions.values():
         nodes += function.body.nodes
     for node in nodes:  # It grows as subgraphs turn up.
-        for subgraph in _subgraphs(node.attributes):
+        for subgraph in node.subgraphs:
             nodes += subgraph.nodes
     return Model(graph, functions, nodes, _has_empty_tensor(message))
 
@@ -204,6 +211,7 @@ def _node(message: Message) -> Node:
         outputs=_texts(fields, _NODE_OUTPUT),
         attributes=attributes,
         reads=reads - {""},
+        name=_text(fields, _NODE_NAME).encode("latin-1").decode(errors="replace"),
     )
 
 

@@ -9,6 +9,8 @@ from typing import Any
 import numpy
 import onnx
 
+from .. import _models
+
 MICROSOFT = "com.microsoft"  # The domain of onnxruntime's own operators.
 SAME = 0  # In Reshape's shape: keep this axis as it is.
 
@@ -60,8 +62,8 @@ class Builder:
             output = branch.output.add(name=self.new_name())
             branch.node.append(onnx.helper.make_node("Identity", [value], [output.name]))
         either = {"then_branch": branch, "else_branch": branch}
-        node = onnx.helper.make_node("If", [condition], list(values), self.new_name(), **either)
-        self._nodes.append(node)
+        name = f"{_models.GUARDS_IF}, {self.new_name()}"
+        self._nodes.append(onnx.helper.make_node("If", [condition], list(values), name, **either))
 
     def assertion(self, condition: str, claim: str) -> str:
         """True, or else the run fails, with the claim in its error. The condition has shape [1].

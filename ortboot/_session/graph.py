@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import sys
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from .. import _process
 from .._models import flatbuffer, protobuf
 from .._system.files import read_bytes
 from .providers import CPU
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession, SessionOptions
+
+    from .._models.reader import Model
 
 _RECORD_PLACEMENT = "session.record_ep_graph_assignment_info"
 _FIRST_BYTES = 2**20
@@ -96,6 +100,17 @@ def operators_in(model: str | bytes) -> set[str]:
             return protobuf.operators(data)
     except protobuf.ERRORS:
         return set()
+
+
+def read(model: str | bytes) -> Model | None:
+    """With each node's inputs and attributes, which takes longer than to list the operators."""
+    with _process.lock:
+        from .._models import reader  # Not at the top: few sessions need it.
+
+    with contextlib.suppress(*protobuf.ERRORS), protobuf.contents(model) as data:
+        if not is_ort_file(data):
+            return reader.read(data)
+    return None
 
 
 def first_operators(model: str | bytes) -> set[str]:

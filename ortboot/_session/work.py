@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from .. import _process
 from .._diagnosis.problems import WorkOnCpu
-from .._models import protobuf
 from .._report import Finding
 from .._wording import explain
 from . import graph, tell, varying
@@ -89,7 +86,7 @@ def _recorded_on_cpu(placed: list[graph.Node], model: str | bytes) -> collection
         node.operator for node in placed if node.provider == CPU and node.operator in _HEAVY
     )
     if operators.keys() & _PRODUCTS:
-        operators -= collections.Counter(node.operator for node in _on_shapes(_read(model)))
+        operators -= collections.Counter(node.operator for node in _on_shapes(graph.read(model)))
     return operators
 
 
@@ -115,7 +112,7 @@ def _known_to_lack_kernels(model: str | bytes) -> collections.Counter[str]:
     if not present & (always | _RECURRENT):
         return collections.Counter()
 
-    read = _read(model)
+    read = graph.read(model)
     if read is None:  # Of an .ort file, only the operators are known.
         return collections.Counter(dict.fromkeys(sorted(present & always), 1))
     return collections.Counter(
@@ -133,14 +130,3 @@ def _is_beyond_cudnn(node: Node) -> bool:
     if node.operator == "GRU":
         return not attributes.get("linear_before_reset")
     return bool(attributes.get("input_forget")) or any(node.inputs[_PEEPHOLES:])
-
-
-def _read(model: str | bytes) -> Model | None:
-    """With each node's inputs and attributes, which takes longer than to list the operators."""
-    with _process.lock:
-        from .._models import reader  # Not at the top: few sessions need it.
-
-    with contextlib.suppress(*protobuf.ERRORS), protobuf.contents(model) as data:
-        if not graph.is_ort_file(data):
-            return reader.read(data)
-    return None

@@ -10,12 +10,12 @@ pytestmark = pytest.mark.gpu
 START = """\
 import numpy, ortboot, warnings
 from ortboot._models import difference
-from ortboot._session.varying import is_rewritten
+from ortboot._session.varying import is_rewritten, pair_of
 warnings.filterwarnings("error", "New input shapes stay slow")
 ortboot.set_default_logger_severity(3)
 random = numpy.random.default_rng(0)
 
-def too_far(model, feeds, **options):
+def too_far(model, feeds, margin=0.001, **options):
     "The distances from the CPU's outputs, of plain CUDA and of the rewrite, where that is further."
     cpu = ortboot.session(model, providers=["CPUExecutionProvider"])
     cuda = [("CUDAExecutionProvider", options)]
@@ -26,7 +26,7 @@ def too_far(model, feeds, **options):
         expected = cpu.run(None, feed)
         usual, ours = (difference(sess.run(None, feed), expected) for sess in (plain, varying))
         assert usual < 1, "plain CUDA is wrong itself, so this would show nothing"
-        if ours > 3 * usual + 0.001:
+        if ours > 3 * usual + margin:
             found.append([usual, ours])
     return is_rewritten(varying), found
 """
@@ -39,15 +39,14 @@ def run(host, code):
 
 @pytest.mark.parametrize("first", range(0, 300, 50))
 def test_drawn_models(host, first):
+    """cuDNN may do without TF32 at such sizes. With it, each of three layers can lose 2^-10."""
     code = f"""
     import drawn_models
     faults = {{}}
     for seed in range({first}, {first} + 50):
         drawn = drawn_models.draw(seed)
-        if drawn_models.RACE in drawn.features:
-            continue
         try:
-            was_rewritten, found = too_far(drawn.model.SerializeToString(), drawn.feeds)
+            was_rewritten, found = too_far(drawn.model.SerializeToString(), drawn.feeds, 0.003)
             assert was_rewritten == bool(drawn.replaced) and not found, found
         except Exception as error:
             faults[seed] = [repr(error)[-300:], sorted(drawn.features)]
@@ -74,11 +73,17 @@ def test_drawn_models_that_meet_nan_and_infinities(host, first):
     code = f"""
     import drawn_models
     warnings.filterwarnings("ignore", "New input shapes stay slow.*no NaN or infinity")
+
+    def goes_to_the_original(sess, feed):
+        try:
+            pair_of(sess).rewritten.run([one.name for one in sess.get_outputs()], feed, None)
+        except Exception as error:
+            return ortboot._models.GUARDS_CLAIM in str(error)
+        return False
+
     faults = {{}}
     for seed in range({first}, {first} + 50):
         drawn = drawn_models.draw_spoilt(seed)
-        if drawn_models.RACE in drawn.features:
-            continue
         model = drawn.model.SerializeToString()
         cuda = [("CUDAExecutionProvider", dict(use_tf32=0))]
         plain = ortboot.session(model, providers=cuda)
@@ -90,6 +95,9 @@ def test_drawn_models_that_meet_nan_and_infinities(host, first):
             if bound < apart < float("inf"):  # On CUDA 12, it can be plain CUDA that is off.
                 cpu = ortboot.session(model, providers=["CPUExecutionProvider"])
                 apart = difference(ours, cpu.run(None, feed))
+            if apart > bound and "huge input" in drawn.features:
+                if goes_to_the_original(varying, feed):
+                    continue  # Both runs are plain CUDA's. What overflows depends on a sum's order.
             if apart > bound:
                 faults[seed] = [apart, sorted(drawn.features)]
     answer(faults)

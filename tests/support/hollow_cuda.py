@@ -1,7 +1,7 @@
 """Libraries with NVIDIA's names whose functions do nothing, for the real CUDA provider to link.
 
 With them it builds its sessions on a machine with no GPU, and so shows where it puts each node.
-It computes nothing.
+It computes nothing. But they tell if the host reads from the GPU while a stream is still at work.
 """
 
 import collections
@@ -10,10 +10,38 @@ import re
 from environments import call
 
 _ALLOCATE = "(void **result, size_t size) { *result = calloc(size + 1, 1); return 0; }"
-_COPY = "(void *target, void *source, size_t size) { memmove(target, source, size); return 0; }"
+RACE = "a copy overtakes a stream"  # On stderr.
+
+# Stream 0 and stream 1 are the default stream, for which a plain copy waits.
+_PRELUDE = f"""
+    #include <stdio.h>
+    #include <stdlib.h>
+    #include <string.h>
+    enum {{ TO_HOST = 2 }};
+    typedef struct {{ unsigned x, y, z; }} dim3;
+    static int is_busy;
+    static void check(int kind) {{ if (is_busy && kind == TO_HOST) fputs("{RACE}\\n", stderr); }}
+"""
+_COPY = """(void *target, void *source, size_t size, int kind) {
+    check(kind);
+    memmove(target, source, size);
+    return 0;
+}"""
+_COPY_ON_STREAM = """(void *target, void *source, size_t size, int kind, size_t stream) {
+    is_busy = stream > 1 && kind != TO_HOST;  /* To ordinary memory, this waits for its stream. */
+    memmove(target, source, size);
+    return 0;
+}"""
+_LAUNCH = """(dim3 grid, dim3 block, size_t shared, size_t stream) {
+    is_busy |= stream > 1;
+    return 0;
+}"""
 _BODIES = {
     "cudaMalloc(Host)?": _ALLOCATE,
-    "cudaMemcpy(Async)?": _COPY,
+    "cudaMemcpy": _COPY,
+    "cudaMemcpyAsync": _COPY_ON_STREAM,
+    "__cudaPushCallConfiguration": _LAUNCH,
+    "cuda(Device|Event|Stream)Synchronize": "() { is_busy = 0; return 0; }",
     "cudaGetDeviceCount": "(int *count) { *count = 1; return 0; }",
     "cudaGetDevice": "(int *device) { *device = 0; return 0; }",
     "cudaMemGetInfo": "(size_t *free, size_t *all) { *free = *all = 1ul << 36; return 0; }",
@@ -31,7 +59,7 @@ def build(provider, folder):
 
     folder.mkdir()
     for library in re.findall(r"\[(libcu\S+)\]", call("readelf", "--dynamic", provider)):
-        lines = ["#include <stdlib.h>", "#include <string.h>"]
+        lines = [_PRELUDE]
         for name in functions[library]:
             body = next(body for names, body in _BODIES.items() if re.fullmatch(names, name))
             lines.append(f"long {name}{body}")

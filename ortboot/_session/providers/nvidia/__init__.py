@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, NoReturn
@@ -31,7 +32,7 @@ from ...method import Method
 from ...request import Request
 from .. import CUDA, Providers
 from ..backend import Backend
-from . import cudnn_need, warm_up
+from . import cudnn_need, subgraph_race, warm_up
 from .cudnn_need import Need
 from .loading import Libraries
 
@@ -129,10 +130,10 @@ class Nvidia(Backend):
         return self.setup.installation.searches_by_heuristic and not self._errors(used={"cudnn"})
 
     def build(self, options: SessionOptions, providers: Providers) -> InferenceSession:
+        create = functools.partial(subgraph_race.create_without, self.method.create)
         if varying.can_help(self.request):
-            create = self.method.create
             return varying.session(self.request, options, providers, create, create)
-        return super().build(options, providers)
+        return create(self.request, options, providers)
 
     def raise_clearer_error(self, error: Exception) -> None:
         super().raise_clearer_error(error)
