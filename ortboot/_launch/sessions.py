@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import re
-import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ from .. import _preload, _process, _session, _tally
 from .._diagnosis.problems import NoDriver
 from .._gpu.driver import Driver
 from .._process import state
-from .._session import listed, native, required, runtime, varying
+from .._session import graph, listed, native, required, runtime, subgraph_race, varying
 from .._session.method import Method
 from .._session.providers import CPU, CUDA, NVIDIA, Hardware, Providers, plugins
 from .._session.providers.hardware import hardware_of
@@ -103,19 +102,29 @@ class _Call(NamedTuple):
     def make_with_rewrite(self) -> None:
         """With no GPU required, onnxruntime builds the session, and falls back as ever."""
 
-        def create(request: Request, options: Any, providers: Providers) -> Any:
+        def build_own(request: Request, options: Any, providers: Providers) -> Any:
+            self.sess._sess_options = options
             self.build(self.sess, list(providers), list(providers.values()))
             return self.sess
 
         # onnxruntime skips a provider that it lacks, and the next has the first pick of the nodes.
         request = self._request()
         offered = [name for name in request.providers if name in runtime.available_providers()]
-        if offered[:1] != [CUDA] or not varying.can_help(request.led_by(CUDA)):
+        if offered[:1] != [CUDA]:
             self.make_as_it_is()
             return
-        options = request.options or sys.modules["onnxruntime"].SessionOptions()
-        another = functools.partial(self._create, dict(vars(self.sess)))
-        varying.session(request.led_by(CUDA), options, request.providers, create, another)
+
+        providers = request.providers
+        request = request.led_by(CUDA)
+        with _process.lock:  # Threads may share the options.
+            options = graph.with_placement_recorded(request.options)
+        build_another = functools.partial(self._create, dict(vars(self.sess)))
+        create_own = functools.partial(subgraph_race.create_without, build_own)
+        create_another = functools.partial(subgraph_race.create_without, build_another)
+        if varying.can_help(request):
+            varying.session(request, options, providers, create_own, create_another)
+        else:
+            create_own(request, options, providers)
 
     def _request(self) -> Request:
         """The program's call, as ortboot's own would be."""

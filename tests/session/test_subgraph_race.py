@@ -39,7 +39,7 @@ def stream(gpu, model, code):
         "ortboot.patch(require_gpu=True); sess = ortboot.InferenceSession('model.onnx')",
     ],
 )
-def test_each_verified_session_of_a_model_that_races(gpu, code):
+def test_each_way_to_a_session_of_a_model_that_races(gpu, code):
     assert stream(gpu, subgraphs.model(RACY), code) == "1"
 
 

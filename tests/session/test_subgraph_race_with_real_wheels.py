@@ -28,6 +28,9 @@ found = {}
 for name, nodes in (subgraphs.RACY | subgraphs.SOUND).items():
     model = subgraphs.model(nodes)
     ours, plain = ortboot.session(model), onnxruntime.InferenceSession(model, providers=[CUDA])
+    ortboot.patch(tune=True)
+    assert not races(onnxruntime.InferenceSession(model, providers=[CUDA])), name
+    ortboot.patch(tune=False)
     stream = ours.get_provider_options()[CUDA]["user_compute_stream"]
     found[name] = dict(plain=races(plain), ours=races(ours), stream=stream)
 print(json.dumps(found))

@@ -18,6 +18,10 @@ def twice(body):
     return f"y = Loop(two, c, s) <body = body {head} {{ still = Identity(going) {body} }}>"
 
 
+FUNCTIONS = {
+    "Determinant": "(matrix) => (result) { result = Det(matrix) }",
+    "Branching": f"(w, c) => (y) {{ {either('u = Det(w)')} }}",
+}
 # In each, s is a value that the GPU computes.
 RACY = {
     "a value from outside": either("u = Det(s)"),
@@ -31,6 +35,17 @@ RACY = {
         <num_scan_inputs = 1, body = body (float[2, 2] v) => (float u) { u = Det(v) }>""",
     "float16": "half = Cast<to = 10>(s) " + either("d = Det(half) u = Cast<to = 1>(d)"),
     "in a function": either("u = local.Determinant(s)"),
+    "a function's own, named as a constant is": "y = local.Branching(s, c)",
+    "only handed on": """y = Loop(two, c, s) <body = body
+        (int64 turn, bool going, float[] v) => (bool still, float[] v)
+        { still = Identity(going) }>""",
+    "behind one of two Identity nodes": twice("same = Identity(s) d = Det(same) u = Add(v, d)"),
+    "cast inside": either("half = Cast<to = 10>(s) d = Det(half) u = Cast<to = 1>(d)"),
+    "taken to the GPU on the way": "d = Celu(s) "
+    + either("g = Abs(d) " + either("f = Celu(d) p = Add(f, g)", "u", "p")),
+    "mapped": """q = SequenceConstruct(s, s)
+        r = SequenceMap(q) <body = body (float[] e) => (float[] u) { d = Det(s) u = Add(e, d) }>
+        y = SequenceAt(r, zero)""",
 }
 SOUND = {
     "no subgraph": "y = Det(s)",
@@ -48,10 +63,11 @@ def model(nodes):
     text = f"""
         <ir_version: 8, opset_import: ["": 17, "local": 1]>
         main (float[a, b] x, bool c, int64[2] n) => (float[] y)
-        <int64 two = {{2}}, int64[1] first = {{0}}, int64[2] back = {{1, 0}},
+        <int64 zero = {{0}}, int64 two = {{2}}, int64[1] first = {{0}}, int64[2] back = {{1, 0}},
          float[2, 2] w = {{1, 2, 3, 4}}>
         {{ s = Neg(x) {nodes} }}
-        <domain: "local", opset_import: ["": 17]>
-        Determinant (matrix) => (result) {{ result = Det(matrix) }}
     """
+    for name, function in FUNCTIONS.items():
+        if name in nodes:
+            text += f'<domain: "local", opset_import: ["": 17]> {name} {function}'
     return onnx.parser.parse_model(text).SerializeToString()

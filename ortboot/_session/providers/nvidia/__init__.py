@@ -27,12 +27,12 @@ from ...._preload import staleness
 from ...._process import state
 from ...._report import Finding
 from ...._wording import explain
-from ... import early, graph, native_errors, runtime, tell, varying
+from ... import early, graph, native_errors, runtime, subgraph_race, tell, varying
 from ...method import Method
 from ...request import Request
 from .. import CUDA, Providers
 from ..backend import Backend
-from . import cudnn_need, subgraph_race, warm_up
+from . import cudnn_need, warm_up
 from .cudnn_need import Need
 from .loading import Libraries
 
