@@ -27,6 +27,8 @@ TENSOR_TYPE_SHAPE = 2
 SHAPE_DIMENSION = 1
 DIMENSION_SIZE = 1
 
+_FLOAT16 = 10  # As an element type.
+
 # What reading a model raises if that is absent, cut off, or no protobuf.
 ERRORS = (OSError, ValueError, IndexError)
 
@@ -82,6 +84,17 @@ def _subgraph(attribute: Message) -> Message | None:
 def operators(data: Data) -> set[str]:
     _, nodes = graphs_and_nodes(data)
     return {bytes(name).decode() for node in nodes for name in node.messages(NODE_OPERATOR)}
+
+
+def operators_of_main_graph(data: Data) -> list[str]:
+    """One for each node."""
+    names = Message(data, 0, len(data)).messages(MODEL_GRAPH, GRAPH_NODE, NODE_OPERATOR)
+    return [bytes(name).decode() for name in names]
+
+
+def has_weight_in_float16(data: Data) -> bool:
+    weights = Message(data, 0, len(data)).messages(MODEL_GRAPH, GRAPH_INITIALIZER)
+    return any(_FLOAT16 in weight.integers(TENSOR_TYPE) for weight in weights)
 
 
 def has_free_input(data: Data) -> bool:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from .._diagnosis.problems import WorkOnCpu
+from .._models import protobuf
 from .._report import Finding
 from .._wording import explain
 from . import graph, tell, varying
-from .providers import CPU, NVIDIA
+from .providers import CPU, CUDA, NVIDIA
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
@@ -36,6 +38,7 @@ _ATTENTION = {"Attention", "GroupQueryAttention", "MultiHeadAttention"}
 _CONVOLUTIONS = {"Conv", "ConvTranspose", "DeformConv", "FusedConv"}
 _RECURRENT = {"GRU", "LSTM", "RNN"}
 _HEAVY = _QUANTISED | _PRODUCTS | _ATTENTION | _CONVOLUTIONS | _RECURRENT | _TRANSFORMS_ON_CPU
+_REFUSED_IN_SOME_FORMS = {"ConvTranspose", *_RECURRENT}  # By the CUDA provider.
 
 _PEEPHOLES = 7  # Their position among an LSTM's inputs.
 
@@ -61,7 +64,7 @@ def _left_on_cpu(
 ) -> WorkOnCpu | None:
     provider = sess.get_providers()[0]
     if placed is not None:
-        operators = _recorded_on_cpu(placed, model)
+        operators = _recorded_on_cpu(placed, model) + _unrecorded_on_cpu(sess, model)
     elif provider in NVIDIA:
         operators = _known_to_lack_kernels(model)
     else:
@@ -87,6 +90,21 @@ def _recorded_on_cpu(placed: list[graph.Node], model: str | bytes) -> collection
     )
     if operators.keys() & _PRODUCTS:
         operators -= collections.Counter(node.operator for node in _on_shapes(graph.read(model)))
+    return operators
+
+
+def _unrecorded_on_cpu(sess: InferenceSession, model: str | bytes) -> collections.Counter[str]:
+    """The CPU has no kernel for these in float16. onnxruntime casts them once it has its record."""
+    operators: collections.Counter[str] = collections.Counter()
+    if sess.get_providers()[0] != CUDA:
+        return operators
+    with contextlib.suppress(*protobuf.ERRORS), protobuf.contents(model) as data:
+        may_have_them = graph.first_operators(model) & _REFUSED_IN_SOME_FORMS
+        if may_have_them and protobuf.has_weight_in_float16(data):
+            names = protobuf.operators_of_main_graph(data)
+            operators.update(name for name in names if name in _REFUSED_IN_SOME_FORMS)
+    if operators:
+        operators -= collections.Counter(node.operator for node in graph.placement(sess) or ())
     return operators
 
 

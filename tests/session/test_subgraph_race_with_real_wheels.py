@@ -1,15 +1,11 @@
 """Which models the real CUDA provider races at, as hollow libraries below it tell."""
 
-import json
-
 import hollow_cuda
 import pytest
-from environments import call
-from machine import PROJECT, SUPPORT
+from machine import SUPPORT
 
 pytestmark = [pytest.mark.wheels, pytest.mark.linux]
 
-CUDNN_PARTS = "graph ops cnn adv heuristic engines_precompiled engines_runtime_compiled"
 PROGRAM = """
 import json, os, pathlib, sys
 sys.path += sys.argv[2:]
@@ -40,17 +36,8 @@ print(json.dumps(found))
 @pytest.mark.ci
 def test_just_the_models_that_race_get_the_default_stream_and_then_do_not(env):
     subgraphs = pytest.importorskip("subgraphs")
-    env.create("onnxruntime-gpu==1.26.0", "onnx")
-    provider = env.site / "onnxruntime/capi/libonnxruntime_providers_cuda.so"
-    folder = hollow_cuda.build(provider, env.folder / "hollow")
-    sources = {f"libcudnn_{part}.so.9": "/dev/null" for part in CUDNN_PARTS.split()}
-    for name, source in {**sources, "libcuda.so.1": SUPPORT / "driver.c"}.items():
-        call("gcc", "-shared", "-fPIC", f"-Wl,-soname,{name}", "-o", folder / name, "-xc", source)
-
-    arguments = ["-c", PROGRAM, hollow_cuda.RACE, SUPPORT, PROJECT]
-    done = env.run(*arguments, variables={"LD_LIBRARY_PATH": str(folder)})
-    assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout.splitlines()[-1]) == {
+    found = hollow_cuda.answer(env, PROGRAM, hollow_cuda.RACE, SUPPORT)
+    assert found == {
         **{name: {"plain": True, "ours": False, "stream": "1"} for name in subgraphs.RACY},
         **{name: {"plain": False, "ours": False, "stream": "0"} for name in subgraphs.SOUND},
     }

@@ -5,12 +5,16 @@ It computes nothing. But they tell if the host reads from the GPU while a stream
 """
 
 import collections
+import json
 import re
+from pathlib import Path
 
 from environments import call
 
-_ALLOCATE = "(void **result, size_t size) { *result = calloc(size + 1, 1); return 0; }"
 RACE = "a copy overtakes a stream"  # On stderr.
+
+_CUDNN_PARTS = "graph ops cnn adv heuristic engines_precompiled engines_runtime_compiled"
+_ALLOCATE = "(void **result, size_t size) { *result = calloc(size + 1, 1); return 0; }"
 
 # Stream 0 and stream 1 are the default stream, for which a plain copy waits.
 _PRELUDE = f"""
@@ -67,3 +71,18 @@ def build(provider, folder):
         flags = ["-shared", "-fPIC", f"-Wl,-soname,{library},--version-script={folder}/versions"]
         call("gcc", *flags, "-o", folder / library, "-xc", "-", input="\n".join(lines))
     return folder
+
+
+def answer(env, program, *arguments):
+    """The JSON that a program prints, in an environment in which ortboot.session() passes."""
+    env.create("onnxruntime-gpu==1.26.0", "onnx")
+    provider = env.site / "onnxruntime/capi/libonnxruntime_providers_cuda.so"
+    folder = build(provider, env.folder / "hollow")
+    sources = {f"libcudnn_{part}.so.9": "/dev/null" for part in _CUDNN_PARTS.split()}
+    sources["libcuda.so.1"] = Path(__file__).with_name("driver.c")
+    for name, source in sources.items():
+        call("gcc", "-shared", "-fPIC", f"-Wl,-soname,{name}", "-o", folder / name, "-xc", source)
+
+    done = env.run("-c", program, *arguments, variables={"LD_LIBRARY_PATH": str(folder)})
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout.splitlines()[-1])

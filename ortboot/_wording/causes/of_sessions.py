@@ -76,6 +76,8 @@ def _work_on_cpu(problem: problems.WorkOnCpu, setup: Setup, driver: Driver) -> W
         steps.append("export its recurrent layers as PyTorch does, in the forms that cuDNN has")
     if not steps:
         steps.append("export those nodes in float32, at an opset that this onnxruntime has")
+    if "ConvTranspose" in problem.operators:
+        steps.append("give each ConvTranspose the same `pads` at both ends, and no `auto_pad`")
     advice = "; ".join(steps) + ". As it is, the CPU alone may be faster: `ortboot bench` tells."
     return Words(message, Advice(advice))
 
