@@ -116,8 +116,7 @@ class _Call(NamedTuple):
 
         providers = request.providers
         request = request.led_by(CUDA)
-        with _process.lock:  # Threads may share the options.
-            options = graph.with_placement_recorded(request.options)
+        options = graph.with_placement_recorded(request.options)
         build_another = functools.partial(self._create, dict(vars(self.sess)))
         create_own = functools.partial(subgraph_race.create_without, build_own)
         create_another = functools.partial(subgraph_race.create_without, build_another)

@@ -27,7 +27,7 @@ TENSOR_TYPE_SHAPE = 2
 SHAPE_DIMENSION = 1
 DIMENSION_SIZE = 1
 
-_FLOAT16 = 10  # As an element type.
+FLOAT16 = 10  # As an element type.
 
 # What reading a model raises if that is absent, cut off, or no protobuf.
 ERRORS = (OSError, ValueError, IndexError)
@@ -94,7 +94,7 @@ def operators_of_main_graph(data: Data) -> list[str]:
 
 def has_weight_in_float16(data: Data) -> bool:
     weights = Message(data, 0, len(data)).messages(MODEL_GRAPH, GRAPH_INITIALIZER)
-    return any(_FLOAT16 in weight.integers(TENSOR_TYPE) for weight in weights)
+    return any(FLOAT16 in weight.integers(TENSOR_TYPE) for weight in weights)
 
 
 def has_free_input(data: Data) -> bool:

@@ -34,8 +34,7 @@ def verified(request: Request, method: Method, setup: Setup | None = None) -> In
     backend = _backend_for(request, method, setup)
     backend.prepare()
 
-    with _process.lock:  # Threads may share the options.
-        options = graph.with_placement_recorded(request.options)
+    options = graph.with_placement_recorded(request.options)
     providers = backend.configure(options)
     try:
         with backend.while_building():

@@ -39,11 +39,10 @@ def with_placement_recorded(options: SessionOptions | None) -> SessionOptions:
     can_record = hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info")
     if options is None:
         options = onnxruntime.SessionOptions()
-    elif entry(options, _RECORD_PLACEMENT):
-        return options
 
-    if can_record:
-        options.add_session_config_entry(_RECORD_PLACEMENT, "1")
+    with _process.lock:  # Threads may share the options.
+        if can_record and not entry(options, _RECORD_PLACEMENT):
+            options.add_session_config_entry(_RECORD_PLACEMENT, "1")
     return options
 
 

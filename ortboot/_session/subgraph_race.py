@@ -150,6 +150,7 @@ def _goes_to_cpu(values: set[str], subgraph: Graph, places: _Places) -> bool:
         for node in readers.pop(name, []):
             if places.may_be_on_cpu(node):
                 return True
-            if places.may_be_gone(node) or node.operator == "Cast":  # That can go later.
+            # onnxruntime can drop a Cast even after it has recorded it.
+            if places.may_be_gone(node) or node.operator == "Cast":
                 names += node.outputs
     return False

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -95,17 +94,27 @@ def _recorded_on_cpu(placed: list[graph.Node], model: str | bytes) -> collection
 
 def _unrecorded_on_cpu(sess: InferenceSession, model: str | bytes) -> collections.Counter[str]:
     """The CPU has no kernel for these in float16. onnxruntime casts them once it has its record."""
-    operators: collections.Counter[str] = collections.Counter()
     if sess.get_providers()[0] != CUDA:
-        return operators
-    with contextlib.suppress(*protobuf.ERRORS), protobuf.contents(model) as data:
-        may_have_them = graph.first_operators(model) & _REFUSED_IN_SOME_FORMS
-        if may_have_them and protobuf.has_weight_in_float16(data):
-            names = protobuf.operators_of_main_graph(data)
-            operators.update(name for name in names if name in _REFUSED_IN_SOME_FORMS)
-    if operators:
-        operators -= collections.Counter(node.operator for node in graph.placement(sess) or ())
-    return operators
+        return collections.Counter()
+    refusable = _refusable_in_float16(model)
+    if not refusable:
+        return collections.Counter()
+    recorded = [node.operator for node in graph.placement(sess) or ()]
+    return collections.Counter(refusable) - collections.Counter(recorded)
+
+
+def _refusable_in_float16(model: str | bytes) -> list[str]:
+    """The operator of each such node of the main graph. The quickest checks come first."""
+    try:
+        if not graph.first_operators(model) & _REFUSED_IN_SOME_FORMS:
+            return []
+        with protobuf.contents(model) as data:
+            if not protobuf.has_weight_in_float16(data):
+                return []
+            operators = protobuf.operators_of_main_graph(data)
+    except protobuf.ERRORS:
+        return []
+    return [operator for operator in operators if operator in _REFUSED_IN_SOME_FORMS]
 
 
 def _on_shapes(model: Model | None) -> Iterator[Node]:
