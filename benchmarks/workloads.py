@@ -99,6 +99,8 @@ def each_that_runs(workloads, measure):
             results[workload.title] = measure(workload)
         except Exception as error:
             print(f"{workload.title} is left out: {error!r:.300}\n", flush=True)
+    if not results:
+        sys.exit("No model could be measured.")
     return results
 
 
