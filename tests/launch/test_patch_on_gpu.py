@@ -27,7 +27,7 @@ def test_a_library_runs_on_the_gpu_or_raises_the_cause(host, name):
     if not importlib.util.find_spec(CLIENTS[name]):
         pytest.skip(f"{CLIENTS[name]} is not installed")
     if name == "kokoro" and UNDER_WINE:
-        pytest.skip("on some processors it crashes under Wine, with plain onnxruntime too")
+        pytest.skip("on a processor with AMX, plain onnxruntime's int8 kernels crash under Wine")
     command = [SUPPORT / "clients.py", name, "patch"]
     outcome = host.answer(*command)
     assert outcome["providers"] == ["CUDAExecutionProvider"] and any(outcome["result"])
